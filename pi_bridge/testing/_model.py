@@ -1,0 +1,74 @@
+"""ScriptedModel: a script behind a loopback server."""
+
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Self
+
+from pi_bridge.testing._playlist import Playlist, ScriptRanOutError
+from pi_bridge.testing._request import Request
+from pi_bridge.testing._server import Server
+from pi_bridge.testing._steps import Fault, Reply, Step, expand
+from pi_bridge.types import ApiFormat, Model, Provider
+
+
+class ScriptedModel:
+    """A model server on loopback that plays a script, for the length of a `with` block.
+
+    `script` is a list of steps, which each session plays from its own place, or a function from a
+    `Request` to a step. Calls of the function run concurrently in threads, so it may block.
+
+    If the list runs out or the function raises, the request gets a 400 and the block ends with an
+    `AssertionError`. `api_format` is the format of `.model`; the server answers all three.
+    """
+
+    def __init__(
+        self, script: Sequence[Step] | Callable[[Request], Step], *, api_format: ApiFormat = "completion"
+    ) -> None:
+        if not callable(script) and not isinstance(script, list | tuple):
+            raise TypeError(f"script must be a list of steps or a function of the request, not {script!r}")
+        self.model = Model("scripted", api_format)
+        self.requests: list[Request] = []
+        self._script = script if callable(script) else Playlist(script)
+        self._server: Server | None = None
+        self._failure: BaseException | None = None
+
+    @property
+    def provider(self) -> Provider:
+        """The server's address, with no key."""
+        if self._server is None:
+            raise RuntimeError("ScriptedModel has no address until its `with` block starts")
+        return Provider(f"http://127.0.0.1:{self._server.port}/v1", "")
+
+    def __enter__(self) -> Self:
+        if self._server is not None:
+            raise RuntimeError("a ScriptedModel serves one `with` block: make a new one")
+        self._server = Server(self._answer, self._fail)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._server is None or self._server.closed.is_set():
+            return
+        failure = self._failure  # what a script raises once its server has closed is no failure
+        self._server.close()
+        if failure is None:
+            return
+        cause = failure if isinstance(failure, ScriptRanOutError) else f"the script raised {failure!r}"
+        if error is None:
+            raise AssertionError(f"ScriptedModel: {cause}") from failure
+        error.add_note(f"ScriptedModel: {cause}")
+
+    def _answer(self, request: Request) -> Reply | Fault:
+        self.requests.append(request)
+        try:
+            return expand(self._script(request))
+        except BaseException as error:  # pytest.fail() raises no Exception
+            self._fail(error)
+            # Fixed words: clients decide from an error's text whether to try again.
+            cause = "ran out" if isinstance(error, ScriptRanOutError) else "raised an exception"
+            return Fault(400, f"ScriptedModel: the script {cause}.")
+
+    def _fail(self, error: BaseException) -> None:
+        if self._failure is None:
+            self._failure = error

@@ -1,0 +1,105 @@
+"""The steps that a script is made of."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import attrs
+from attrs.validators import deep_iterable, ge, in_, instance_of, le
+
+
+@attrs.frozen
+class Call:
+    """A tool call. `arguments` given as text are sent as they are, valid JSON or not."""
+
+    name: str = attrs.field(validator=instance_of(str))
+    arguments: Mapping[str, Any] | str = attrs.field(factory=dict, validator=instance_of((Mapping, str)))
+
+
+def _deltas(text: str | Sequence[str]) -> list[str]:
+    return [delta for delta in ([text] if isinstance(text, str) else text) if delta]
+
+
+def _calls(calls: Call | Iterable[Call]) -> tuple[Call, ...]:
+    return (calls,) if isinstance(calls, Call) else tuple(calls)
+
+
+_TEXT = deep_iterable(instance_of(str), instance_of((str, list, tuple)))
+
+
+def _is_text(reply: "Reply", field: "attrs.Attribute[Any]", value: Any) -> None:
+    if not isinstance(value, str):
+        _TEXT(reply, field, value)
+
+
+@attrs.frozen
+class Reply:
+    """One model turn. `text` and `thinking` are a string or a list of deltas.
+
+    `input_tokens` does not include `cache_read_tokens`. The answer starts after `delay` seconds.
+    """
+
+    text: str | Sequence[str] = attrs.field(default="", validator=_is_text)
+    calls: tuple[Call, ...] = attrs.field(
+        default=(), kw_only=True, converter=_calls, validator=deep_iterable(instance_of(Call))
+    )
+    thinking: str | Sequence[str] = attrs.field(default="", kw_only=True, validator=_is_text)
+    stop_reason: Literal["stop", "length", "tool_use"] | None = attrs.field(
+        default=None, kw_only=True, validator=in_((None, "stop", "length", "tool_use"))
+    )
+    input_tokens: int = attrs.field(default=10, kw_only=True, validator=ge(0))
+    output_tokens: int = attrs.field(default=5, kw_only=True, validator=ge(0))
+    cache_read_tokens: int = attrs.field(default=0, kw_only=True, validator=ge(0))
+    delay: float = attrs.field(default=0, kw_only=True, validator=ge(0))
+
+    @property
+    def _text_deltas(self) -> list[str]:
+        return _deltas(self.text)
+
+    @property
+    def _thinking_deltas(self) -> list[str]:
+        return _deltas(self.thinking)
+
+    @property
+    def _ending(self) -> str:
+        return self.stop_reason or ("tool_use" if self.calls else "stop")
+
+
+@attrs.frozen
+class Fault:
+    """A failed request: an HTTP error, or an answer that breaks off (`drop` and `stall`)."""
+
+    status: int = attrs.field(validator=[instance_of(int), ge(200), le(599)])
+    message: str = attrs.field(default="The script failed this request.", validator=instance_of(str))
+    retry_after: float | str | None = attrs.field(default=None, kw_only=True)
+
+    @staticmethod
+    def drop(after: str = "Hel") -> "Fault":
+        """Stream the text `after`, then close the connection."""
+        return BrokenAnswer(200, partial=Reply(after), stalls=False)
+
+    @staticmethod
+    def stall(after: str = "") -> "Fault":
+        """Stream the text `after`, then only keep-alive pings until the client leaves."""
+        return BrokenAnswer(200, partial=Reply(after), stalls=True)
+
+
+@attrs.frozen(kw_only=True)
+class BrokenAnswer(Fault):
+    partial: Reply
+    stalls: bool
+
+
+Step: TypeAlias = str | Call | Sequence[Call] | Reply | Fault
+
+
+def expand(step: object) -> Reply | Fault:
+    """Turn the short forms of a step into a `Reply`."""
+    if isinstance(step, Reply | Fault):
+        return step
+    if isinstance(step, str):
+        return Reply(step)
+    if isinstance(step, Call):
+        return Reply(calls=step)
+    if isinstance(step, list | tuple) and step and all(isinstance(call, Call) for call in step):
+        return Reply(calls=step)
+    raise TypeError(f"a script step must be a str, a Call, a list of Calls, a Reply or a Fault, not {step!r}")

@@ -1,0 +1,20 @@
+import contextlib
+import os
+
+import pytest
+
+from pi_bridge._runtime import find_runtime, find_search_tools
+from pi_bridge.testing import ScriptedModel
+
+
+def pytest_configure():
+    """Install Node and Pi before any test's clock runs, and keep them in reach of tests that move HOME."""
+    os.environ["PI_BRIDGE_HOME"] = str(find_runtime().home)
+    find_search_tools()
+
+
+@pytest.fixture
+def scripted():
+    """`scripted(script, **options)` starts a ScriptedModel that ends with the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda script, **options: stack.enter_context(ScriptedModel(script, **options))
