@@ -1,0 +1,37 @@
+set positional-arguments
+
+export PATH := justfile_directory() / ".venv/bin:" + env("PATH")
+
+# List the recipes
+default:
+    @just --list
+
+# Make .venv, with pi-bridge and the test tools in it
+venv:
+    @python3 tests/run.py --setup-only
+
+# Run the tests; arguments go to pytest
+test *ARGS:
+    python3 tests/run.py "$@"
+
+# Check style and types: ruff, mypy, Biome and tsc
+lint:
+    bash .ci/lint
+
+# Format the Python and, once `just lint` has installed Biome, the JavaScript
+format: venv
+    ruff check --fix-only
+    ruff format
+    node_modules/.bin/biome check --write
+
+# Run the demo from a wheel, a git URL and an editable install, each with an empty cache
+installs: venv
+    pytest -v tests/manual/installs.py
+
+# Talk to a real model in all three API formats; needs llama-server on PATH
+llama GGUF: venv
+    GGUF="$1" pytest -v -s tests/manual/llama.py
+
+# Grade scripted solutions to HumanEval, from its JSON Lines file
+humaneval FILE *ARGS: venv
+    python benchmarks/humaneval.py "$@"
