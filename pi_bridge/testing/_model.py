@@ -8,7 +8,7 @@ from pi_bridge.testing._playlist import Playlist, ScriptRanOutError
 from pi_bridge.testing._request import Request
 from pi_bridge.testing._server import Server
 from pi_bridge.testing._steps import Fault, Reply, Step, expand
-from pi_bridge.types import ApiFormat, Model, Provider
+from pi_bridge.types._model import ApiFormat, Model, Provider
 
 
 class ScriptedModel:
