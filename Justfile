@@ -35,3 +35,9 @@ llama GGUF: venv
 # Grade scripted solutions to HumanEval, from its JSON Lines file
 humaneval FILE *ARGS: venv
     python benchmarks/humaneval.py "$@"
+
+# Have Harbor's own models judge an ATIF export; needs micromamba, for Python 3.12
+atif: venv
+    test -d .cache/harbor || micromamba create -y -p "$PWD/.cache/harbor" -c conda-forge python=3.12 pip
+    .cache/harbor/bin/pip install --quiet harbor
+    HARBOR_PYTHON="$PWD/.cache/harbor/bin/python" pytest tests/batch/test_export.py -k harbor

@@ -4,13 +4,17 @@ import os
 import pytest
 
 from pi_bridge._runtime import find_runtime, find_search_tools
+from pi_bridge.errors import SetupError
 from pi_bridge.testing import ScriptedModel
 
 
 def pytest_configure():
     """Install Node and Pi before any test's clock runs, and keep them in reach of tests that move HOME."""
-    os.environ["PI_BRIDGE_HOME"] = str(find_runtime().home)
-    find_search_tools()
+    try:
+        os.environ["PI_BRIDGE_HOME"] = str(find_runtime().home)
+        find_search_tools()
+    except SetupError as error:
+        raise pytest.UsageError(error) from None
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,8 +22,10 @@ def set_up():
     if PYTHON.exists() and installed.exists() and installed.read_bytes() == wanted:
         return
     print(f"Installing pi-bridge and its test tools in {VENV}", flush=True)
-    venv.create(VENV, symlinks=True, with_pip=True)
-    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[test]"], cwd=ROOT):
+    own_pip = find_spec("ensurepip") is not None  # Debian ships it apart from Python and pip
+    venv.create(VENV, symlinks=True, with_pip=own_pip)
+    pip = [PYTHON, "-m", "pip"] if own_pip else [sys.executable, "-m", "pip", "--python", PYTHON]
+    if subprocess.call([*pip, "install", "--quiet", "--editable", ".[test]"], cwd=ROOT):
         sys.exit("pip could not install the test tools: see its message above.")
     installed.write_bytes(wanted)
 

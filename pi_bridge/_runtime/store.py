@@ -64,14 +64,19 @@ def ensure(folder: Path, files: Sequence[str], build: Callable[[Path], None], wh
 
 def _replace(folder: Path, build: Callable[[Path], None]) -> None:
     prefix = f"{folder.name}.partial-"
-    for remains in [folder, *folder.parent.glob(f"{prefix}*")]:
-        shutil.rmtree(remains, ignore_errors=True)
+    _remove(folder, *folder.parent.glob(f"{prefix}*"))
     # A new name each time: the installer of a killed process may still be writing to the last one.
     with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent, ignore_cleanup_errors=True) as scratch:
         staged = Path(scratch, folder.name)
         staged.mkdir()
         build(staged)
         staged.rename(folder)
+    _remove(*folder.parent.glob(f"{prefix}*"))  # what such an installer wrote meanwhile
+
+
+def _remove(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def run_installer(command: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None = None) -> None:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from typing import Any
+from urllib.parse import urlsplit
 
 from pi_bridge.testing._formats import BY_PATH, Format
 from pi_bridge.testing._request import Request
@@ -75,8 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(length)
         if len(data) < length:
             raise ConnectionAbortedError
-        # Through a proxy setting, the request line holds the whole URL.
-        api = next((api for path, api in BY_PATH.items() if self.path.partition("?")[0].endswith(path)), None)
+        api = BY_PATH.get(urlsplit(self.path).path)
         if api is None:
             self._refuse(Fault(404, f"ScriptedModel serves {', '.join(BY_PATH)}, not {self.path}"))
             return

@@ -1,5 +1,6 @@
 """The steps that a script is made of."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -7,12 +8,20 @@ import attrs
 from attrs.validators import deep_iterable, ge, in_, instance_of, le
 
 
+def _is_json(call: "Call", field: "attrs.Attribute[Any]", value: Any) -> None:
+    if not isinstance(value, str):
+        try:
+            json.dumps({**value})
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"arguments must be a dict of JSON values, or text: {error}") from None
+
+
 @attrs.frozen
 class Call:
     """A tool call. `arguments` given as text are sent as they are, valid JSON or not."""
 
     name: str = attrs.field(validator=instance_of(str))
-    arguments: Mapping[str, Any] | str = attrs.field(factory=dict, validator=instance_of((Mapping, str)))
+    arguments: Mapping[str, Any] | str = attrs.field(factory=dict, validator=_is_json)
 
 
 def _deltas(text: str | Sequence[str]) -> list[str]:
