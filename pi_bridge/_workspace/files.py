@@ -1,0 +1,170 @@
+"""Putting files into a folder and taking them out, without ever acting outside it."""
+
+import os
+import posixpath
+import re
+import shutil
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from pi_bridge.errors import WorkspaceError
+
+MAX_ENTRIES = 1_000_000
+MAX_COPY_BYTES = 20 * 2**30
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 900
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def check_path(path: str | os.PathLike[str]) -> str:
+    """Return a file's path inside a workspace in its plain form, or raise with what is wrong with it."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str):
+        raise TypeError(f"a file's path must be text, not {text!r}")
+    plain = posixpath.normpath(text)
+    names = plain.split("/")
+    if re.match(r"/|~/|[A-Za-z]:[/\\]", text):
+        problem = "is absolute, so it leaves the workspace"
+    elif names[0] == "..":
+        problem = "leaves the workspace"
+    elif "\\" in text:
+        problem = "has a backslash: separate folders with /"
+    elif plain == "." or text.endswith("/"):
+        problem = "names no file"
+    elif re.search("[\0\ud800-\udfff]", text):
+        problem = "has a character that no file name can hold"
+    elif any(name.lower() == ".git" for name in names):
+        problem = "is inside .git"
+    elif len(plain.encode()) > MAX_PATH_BYTES or any(len(name.encode()) > MAX_NAME_BYTES for name in names):
+        problem = f"is too long: at most {MAX_PATH_BYTES} bytes, and {MAX_NAME_BYTES} for one name"
+    else:
+        return plain
+    raise ValueError(f"the path {text[:200]!r} {problem}")
+
+
+def check_files(files: Mapping[str, str | bytes]) -> dict[str, str | bytes]:
+    """Return the files under their plain paths, or raise with what is wrong with one."""
+    if not isinstance(files, Mapping):
+        raise TypeError(f"files must map paths to contents, not be a {type(files).__name__}")
+    checked: dict[str, str | bytes] = {}
+    for path, content in files.items():
+        if (plain := check_path(path)) in checked:
+            raise ValueError(f"the path {plain!r} is given twice")
+        if not isinstance(content, str | bytes):
+            raise TypeError(f"the content of {path!r} must be text or bytes, not {type(content).__name__}")
+        checked[plain] = content
+    for path in checked:
+        if clash := next((folder for folder in folders_above(path) if folder in checked), None):
+            raise ValueError(f"the path {clash!r} is both a file and the folder of {path!r}")
+    return checked
+
+
+def folders_above(path: str) -> Iterator[str]:
+    while path := posixpath.dirname(path):
+        yield path
+
+
+def write_files(folder: str | os.PathLike[str], files: Mapping[str, str | bytes]) -> None:
+    """Write files into a folder, replacing whatever is in their way. No link leads a write outside."""
+    for path, content in check_files(files).items():
+        try:
+            _write(Path(folder), path, content.encode() if isinstance(content, str) else content)
+        except (OSError, UnicodeEncodeError) as error:
+            raise WorkspaceError(f"Cannot write {path!r} in {folder}: {error}") from error
+
+
+def _write(root: Path, path: str, content: bytes) -> None:
+    *folders, name = path.split("/")
+    with suppress(ValueError):  # a link to another folder of the workspace is followed
+        folders = list(Path(os.path.realpath(root.joinpath(*folders))).relative_to(root.resolve()).parts)
+    with ExitStack() as descriptors:
+        parent = _enter(root, None, descriptors)
+        for folder in folders:
+            parent = _enter(folder, parent, descriptors)
+        replaced = _mode(name, parent)
+        remove(name, parent)
+        mode = 0o777 if stat.S_ISREG(replaced) and replaced & stat.S_IXUSR else 0o666
+        with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent), "wb") as file:
+            file.write(content)
+
+
+def _enter(name: str | Path, parent: int | None, descriptors: ExitStack) -> int:
+    if not _unlock(name, parent):
+        remove(name, parent)
+        os.mkdir(name, dir_fd=parent)
+    descriptor = os.open(name, _FOLDER, dir_fd=parent)
+    descriptors.callback(os.close, descriptor)
+    return descriptor
+
+
+def remove(name: str | Path, parent: int | None = None) -> None:
+    """Remove whatever has this name, read-only folders included. Links are removed, not followed."""
+    if not _unlock(name, parent):
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=parent)
+        return
+    try:
+        shutil.rmtree(name, dir_fd=parent)
+    except PermissionError:
+        for _, folders, _, descriptor in os.fwalk(name, dir_fd=parent):
+            for folder in folders:
+                _unlock(folder, descriptor)
+        shutil.rmtree(name, dir_fd=parent)
+
+
+def _unlock(name: str | Path, parent: int | None) -> bool:
+    """Whether this is a folder. If so, its owner can now read and write it."""
+    mode = _mode(name, parent)
+    if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
+        os.chmod(name, mode | stat.S_IRWXU, dir_fd=parent)
+    return stat.S_ISDIR(mode)
+
+
+def _mode(name: str | Path, parent: int | None) -> int:
+    try:
+        return os.lstat(name, dir_fd=parent).st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Copy files, folders and links, and make them writable. Pipes, sockets and devices stay behind."""
+    for path, mode in _entries_to_copy(source, target):
+        if stat.S_ISDIR(mode):
+            (target / path).mkdir()
+        elif stat.S_ISLNK(mode):
+            link = Path(os.readlink(source / path))
+            # An absolute link into the source would let the agent edit the original.
+            (target / path).symlink_to(
+                target / link.relative_to(source) if link.is_relative_to(source) else link
+            )
+        elif stat.S_ISREG(mode):
+            shutil.copy2(source / path, target / path)
+            if not mode & stat.S_IWUSR:
+                (target / path).chmod(mode | stat.S_IWUSR)
+
+
+def _entries_to_copy(source: Path, target: Path) -> list[tuple[str, int]]:
+    entries, size, pending, own = [], 0, [""], target.stat()
+    while pending:
+        folder = pending.pop()
+        with os.scandir(source / folder) as listing:
+            for entry in listing:
+                status = entry.stat(follow_symlinks=False)
+                is_folder = stat.S_ISDIR(status.st_mode)
+                # The .git file of a linked worktree leads back to the original repository.
+                if os.path.samestat(status, own) or (not folder and entry.name == ".git" and not is_folder):
+                    continue
+                entries.append((folder + entry.name, status.st_mode))
+                size += status.st_size
+                if is_folder:
+                    pending.append(f"{folder}{entry.name}/")
+        if len(entries) > MAX_ENTRIES or size > MAX_COPY_BYTES:
+            raise WorkspaceError(
+                f"{source} is too large to copy for each task: "
+                f"the limits are {MAX_ENTRIES:,} files and {MAX_COPY_BYTES >> 30} GiB."
+            )
+    return entries
