@@ -1,0 +1,102 @@
+"""Loading runs: one folder each, or the shards of one run merged."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from attrs import field, frozen
+
+from pi_bridge.batch._folder import RunFolder
+from pi_bridge.batch._records import Artefacts, Manifest, Record, RunFolderError
+from pi_bridge.batch._summary import Summary, summarise
+
+
+@frozen(kw_only=True)
+class Results:
+    """A run's records, by id and sample, and their summary. Transcripts stay on disk."""
+
+    name: str
+    folders: list[Path]
+    summary: Summary
+    results: list[Record] = field(repr=False)
+    errors: list[Record] = field(repr=False)
+    """Tries that ended in an infrastructure error."""
+    _manifests: list[Manifest] = field(repr=False)
+    _homes: dict[str, RunFolder] = field(repr=False, eq=False)
+
+    def artefacts(self, record: Record) -> Artefacts:
+        """Read a record's transcript, diff and check output."""
+        return self._homes[record.id].artefacts(record)
+
+
+def load(out: str | os.PathLike[str], *more_shards: str | os.PathLike[str]) -> Results:
+    """Read a run folder, or several that hold shards of one run."""
+    runs = load_runs([out, *more_shards])
+    if len(runs) > 1:
+        raise RunFolderError(
+            f"{runs[0].folders[0]} and {runs[1].folders[0]} are not shards of one run: "
+            "shards have the same model and settings, and no task in common."
+        )
+    return runs[0]
+
+
+def load_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Results]:
+    """Read run folders, merging the shards of each run."""
+    runs: list[list[_Part]] = []
+    for path in {os.path.realpath(folder): folder for folder in folders}.values():
+        part = _Part(path)
+        if run := next((run for run in runs if all(map(part.completes, run))), None):
+            run.append(part)
+        else:
+            runs.append([part])
+    names = Counter(_name(run, short=True) for run in runs)
+    return [_merge(run, _name(run, short=names[_name(run, short=True)] == 1)) for run in runs]
+
+
+def natural_order(text: str) -> list[str | int]:
+    """A sort key that puts task/2 before task/10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", text))]
+
+
+class _Part:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.given = Path(path)
+        self.folder = RunFolder(path)
+        self.results, self.errors = list(self.folder.results()), list(self.folder.errors())
+        self.ids = {record.id for record in (*self.results, *self.errors)}
+        self.shard, _, self.shards = (self.folder.manifest.shard or "").partition("/")
+
+    def completes(self, other: "_Part") -> bool:
+        """Whether the two are different shards of one run."""
+        ours, theirs = self.folder.manifest, other.folder.manifest
+        return (
+            self.shard != other.shard
+            and (self.shards, ours.model, ours.settings) == (other.shards, theirs.model, theirs.settings)
+            and self.ids.isdisjoint(other.ids)
+        )
+
+
+def _name(parts: list[_Part], *, short: bool) -> str:
+    names = [part.folder.path.name if short else str(part.given) for part in parts]
+    return " + ".join(names) if len(names) <= 2 else f"{names[0]} + {len(names) - 1} more"
+
+
+def _merge(parts: list[_Part], name: str) -> Results:
+    results = _in_order(record for part in parts for record in part.results)
+    errors = _in_order(record for part in parts for record in part.errors)
+    planned = sum(max(part.folder.manifest.planned or 0, len(part.results)) for part in parts)
+    return Results(
+        name=name,
+        folders=[part.folder.path for part in parts],
+        summary=summarise(results, errors, planned),
+        results=results,
+        errors=errors,
+        manifests=[part.folder.manifest for part in parts],
+        homes={task_id: part.folder for part in parts for task_id in part.ids},
+    )
+
+
+def _in_order(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (natural_order(record.id), record.id, record.sample))
