@@ -1,0 +1,86 @@
+/** Routes Python's frames to sessions, and answers its requests. */
+
+import { resolveEndpoint } from "./model/endpoint.js";
+import { Session } from "./session.js";
+
+/** @import { Channel, Frame } from "./channel.js" */
+
+export class Host {
+  /** @type {Map<number, Session>} */
+  #sessions = new Map();
+
+  /** @param {Channel} channel @param {string} temp This worker's temp folder. */
+  constructor(channel, temp) {
+    this.channel = channel;
+    this.temp = temp;
+  }
+
+  /** @param {Frame} frame */
+  receive(frame) {
+    const { request, session } = frame;
+    if (request === undefined) return void this.#handle(frame);
+    /** @param {object} outcome */
+    const reply = (outcome) => this.channel.send({ type: "reply", request, session, ...outcome });
+    (async () => this.#handle(frame))().then(
+      (value) => reply({ value }),
+      (error) => reply({ error: String(error?.message ?? error) }),
+    );
+  }
+
+  /** Folders that Python would have removed when their sessions ended. */
+  scratchFolders() {
+    return [...this.#sessions.values()].flatMap((session) => session.scratch ?? []);
+  }
+
+  /** @param {Frame} frame */
+  #handle(frame) {
+    const session = this.#sessions.get(frame.session);
+    const run = session?.run?.id === frame.run ? session?.run : undefined;
+    switch (frame.type) {
+      case "ping":
+        return this.channel.send({ type: "pong" });
+      case "describe":
+        return resolveEndpoint(frame.endpoint, frame.secrets).then((endpoint) => endpoint.description);
+      case "history":
+        return this.#session(frame.session).history.push(frame.entry);
+      case "open":
+        return this.#session(frame.session).open(frame.spec, frame.secrets);
+      case "configure":
+        return session?.configure(frame.endpoint, frame.secrets);
+      case "send":
+      case "compact":
+        return session?.start(frame);
+      case "enqueue":
+        return run?.enqueue(frame.queue, frame.text) ?? false;
+      case "answer":
+        return run?.answer(frame.question, frame.value);
+      case "abort":
+        return run?.abort();
+      case "exec":
+        return session?.exec(frame.request, frame.command, frame.timeout);
+      case "cancel":
+        return session?.cancelExec(frame.cancelled);
+      case "close":
+        return this.#close(frame.session);
+      default:
+        throw new Error(`Unknown frame type ${frame.type}`);
+    }
+  }
+
+  /** @param {number} id */
+  #session(id) {
+    const session = this.#sessions.get(id) ?? new Session(id, this.channel, this.temp);
+    this.#sessions.set(id, session);
+    return session;
+  }
+
+  /** @param {number} id */
+  async #close(id) {
+    try {
+      await this.#sessions.get(id)?.close();
+    } finally {
+      this.#sessions.delete(id);
+    }
+    return { rss: process.memoryUsage.rss() };
+  }
+}

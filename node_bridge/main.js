@@ -1,0 +1,32 @@
+/** The worker: hosts Pi sessions for one Python process, and leaves nothing behind when that is gone. */
+
+import { rmSync } from "node:fs";
+import { flushCompileCache } from "node:module";
+import { Channel, PROTOCOL_VERSION } from "./channel.js";
+import { Host } from "./host.js";
+import { sweep } from "./ownership.js";
+
+const FRAME_DESCRIPTOR = 3;
+const [temp] = process.argv.slice(2);
+
+function leave() {
+  sweep();
+  for (const folder of [temp, ...host.scratchFolders()]) {
+    try {
+      rmSync(folder, { recursive: true, force: true, maxRetries: 2 });
+    } catch {
+      // One stubborn folder must not keep the others.
+    }
+  }
+  process.exit(0);
+}
+
+// Python reads these, so they break when it dies: that must not pre-empt the clean-up.
+process.stdout.on("error", () => {});
+process.stderr.on("error", () => {});
+
+const channel = new Channel(FRAME_DESCRIPTOR, (frame) => host.receive(frame), leave);
+const host = new Host(channel, temp);
+channel.send({ type: "hello", protocol: PROTOCOL_VERSION });
+// A worker that is killed never writes the cache at exit.
+setTimeout(flushCompileCache, 2000).unref();

@@ -1,0 +1,113 @@
+/** One try of a model request: its credentials, its stall timer, and the evidence when it fails. */
+
+/** @import { Context, RequestOptions, StreamEvent } from "../pi.js" */
+/** @import { Session } from "../session.js" */
+
+const MAX_ANSWER_CHARACTERS = 32_000_000;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+const NODE_IDLE_LIMIT_SECONDS = 300;
+
+export class Attempt {
+  #endpoint;
+  #signal;
+  #interrupt = new AbortController();
+  #stall;
+  #characters = 0;
+  /** @type {{url?: string, status?: number, retry_after?: string?, cause?: string, permanent?: boolean}} */
+  #evidence = {};
+
+  /** @param {Session} session @param {Context} context @param {RequestOptions} options @param {AbortSignal} runSignal */
+  constructor(session, context, options, runSignal) {
+    const { runtime, model, apiKey, headers, sampling, loopback } = session.endpoint;
+    const seconds = session.spec.stall_timeout ?? Number.POSITIVE_INFINITY;
+    this.#endpoint = session.endpoint;
+    this.#signal = runSignal;
+    if (runSignal.aborted) this.#abort();
+    runSignal.addEventListener("abort", this.#abort);
+    this.#stall = setTimeout(
+      () => this.#giveUp(`the model stalled: no progress for ${seconds} s (stall_timeout)`),
+      Math.min(seconds * 1000, MAX_TIMER_MS),
+    );
+    // Lets a local server, ScriptedModel for one, tell concurrent sessions apart.
+    const affinity = loopback ? { "x-session-affinity": session.pi.sessionId } : undefined;
+    this.stream = runtime.streamSimple(model, context, {
+      ...options,
+      apiKey,
+      headers: { ...affinity, ...options.headers, ...headers },
+      signal: this.#interrupt.signal,
+      maxRetries: 0,
+      timeoutMs: MAX_TIMER_MS,
+      fetch: (url, init) => this.#fetch(url, seconds > NODE_IDLE_LIMIT_SECONDS ? patient(init) : init),
+      async onPayload(payload, ...rest) {
+        const sampled = sampling ? Object.assign({}, payload, sampling) : payload;
+        return (await options.onPayload?.(sampled, ...rest)) ?? sampled;
+      },
+    });
+  }
+
+  /** Keep-alive pings make no event, so they are no progress. @param {StreamEvent} event */
+  progress(event) {
+    this.#stall.refresh();
+    if ("delta" in event) this.#characters += event.delta.length;
+    if (this.#characters > MAX_ANSWER_CHARACTERS && !this.#evidence.permanent) {
+      this.#evidence.permanent = true;
+      this.#giveUp(`the answer passed the limit of ${MAX_ANSWER_CHARACTERS} characters`);
+    }
+  }
+
+  async finish() {
+    const message = await this.stream.result();
+    clearTimeout(this.#stall);
+    this.#signal.removeEventListener("abort", this.#abort);
+    if (message.stopReason !== "error" && message.stopReason !== "aborted") return { message };
+    message.errorMessage = this.#endpoint.mask(
+      this.#evidence.cause ?? message.errorMessage ?? "unknown error",
+    );
+    message.stopReason = this.#signal.aborted ? "aborted" : "error";
+    if (this.#signal.aborted) return { message };
+    if (this.#evidence.permanent) message.content = [];
+    const { url = this.#endpoint.model.baseUrl, status, retry_after, permanent } = this.#evidence;
+    return { message, failure: { url, status, retry_after, permanent, message: message.errorMessage } };
+  }
+
+  #abort = () => this.#interrupt.abort();
+
+  /** @param {string} cause */
+  #giveUp(cause) {
+    this.#evidence.cause = cause;
+    this.#abort();
+  }
+
+  /** @param {Parameters<typeof fetch>[0]} url @param {RequestInit} [init] */
+  async #fetch(url, init) {
+    const evidence = this.#evidence;
+    evidence.url = String(url).split("?")[0];
+    try {
+      // Following a redirect would hand x-api-key and custom headers to another host.
+      const response = await fetch(url, { ...init, redirect: "manual" });
+      const { status, headers } = response;
+      const milliseconds = headers.get("retry-after-ms");
+      evidence.status = status;
+      evidence.retry_after = milliseconds ? String(Number(milliseconds) / 1000) : headers.get("retry-after");
+      if (status >= 300 && status < 400)
+        evidence.cause = `redirected to ${headers.get("location")}; set base_url to match`;
+      return response;
+    } catch (error) {
+      // The providers' clients would say only "Connection error".
+      const { cause, message } = /** @type {Error & {cause?: Error & {code?: string}}} */ (error);
+      evidence.cause ??= `cannot connect: ${cause?.message || cause?.code || message}`;
+      throw error;
+    }
+  }
+}
+
+/** Lifts Node's own limit on silence, for a longer stall_timeout. @param {RequestInit} [init] @returns {any} */
+function patient(init) {
+  /** @param {object} request @param {object} handler */
+  const dispatch = (request, handler) =>
+    Reflect.get(globalThis, Symbol.for("undici.globalDispatcher.1")).dispatch(
+      { ...request, headersTimeout: 0, bodyTimeout: 0 },
+      handler,
+    );
+  return { ...init, dispatcher: { dispatch } };
+}

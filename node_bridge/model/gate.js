@@ -1,0 +1,73 @@
+/** The gate before every model request. Python says go or stop, so it alone owns limits and retries. */
+
+import { ownTurn } from "../pace.js";
+import { Attempt } from "./attempt.js";
+
+/** @import { AssistantMessage, Context, RequestOptions, StreamEvent } from "../pi.js" */
+/** @import { Run } from "../run.js" */
+
+/**
+ * Stands in for Pi's stream of one model turn or summary, across all its tries.
+ * @param {Run} run @param {Context} context @param {RequestOptions} options
+ */
+export function gatedStream(run, context, options) {
+  const { session } = run;
+  const summary = options.sessionId !== session.pi.sessionId;
+  /** @type {AssistantMessage | undefined} */
+  let message;
+
+  /** @returns {AsyncGenerator<StreamEvent>} */
+  async function* tries() {
+    let started = false;
+    while (await run.ask({ type: "gate", summary, again: Boolean(message) })) {
+      await ownTurn();
+      const attempt = new Attempt(session, summary ? run.focused(context) : context, options, run.signal);
+      if (!summary) run.answerStarts();
+      for await (const event of attempt.stream) {
+        attempt.progress(event);
+        if (summary || event.type === "done" || event.type === "error") continue;
+        run.forward(event);
+        // Pi has no use for partial messages, unless an extension listens.
+        if (session.extended && !(started && event.type === "start")) yield event;
+        started = true;
+      }
+      const outcome = await attempt.finish();
+      message = outcome.message;
+      if (!summary) run.answerEnds(message);
+      run.tell({
+        type: "response",
+        usage: message.usage,
+        stop: message.stopReason,
+        failure: outcome.failure,
+      });
+      if (!outcome.failure) return;
+    }
+    message ??= refusal(run);
+  }
+
+  const events = tries();
+  return {
+    [Symbol.asyncIterator]: () => events,
+    async result() {
+      for await (const _ of events);
+      return /** @type {AssistantMessage} */ (message);
+    },
+  };
+}
+
+/** @param {Run} run @returns {AssistantMessage} */
+function refusal(run) {
+  const { api, provider, id } = run.session.endpoint.model;
+  const nothing = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  return {
+    role: "assistant",
+    content: [],
+    api,
+    provider,
+    model: id,
+    usage: { ...nothing, totalTokens: 0, cost: { ...nothing, total: 0 } },
+    stopReason: run.signal.aborted ? "aborted" : "error",
+    errorMessage: "the request was not allowed: a limit or the budget has been reached",
+    timestamp: Date.now(),
+  };
+}

@@ -1,0 +1,28 @@
+/** The one place that imports Pi. */
+
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+
+const folder = process.argv[3];
+// The bundle loads twice as fast, but is not in Pi's exports map.
+const bundle = join(folder, "dist/bundle/index.js");
+const entry = existsSync(bundle) ? bundle : join(folder, "dist/index.js");
+
+/** @type {typeof import("@earendil-works/pi-coding-agent")} */
+export const pi = await import(pathToFileURL(entry).href);
+
+/**
+ * @typedef {import("@earendil-works/pi-coding-agent").AgentSession} AgentSession
+ * @typedef {import("@earendil-works/pi-coding-agent").ModelRuntime} ModelRuntime
+ * @typedef {import("@earendil-works/pi-coding-agent").ResourceLoader} ResourceLoader
+ * @typedef {import("@earendil-works/pi-coding-agent").SettingsManager} SettingsManager
+ * @typedef {import("@earendil-works/pi-coding-agent").ExtensionFactory} ExtensionFactory
+ * @typedef {import("@earendil-works/pi-coding-agent").ToolDefinition<any, any, any>} ToolDefinition
+ * @typedef {NonNullable<ReturnType<ModelRuntime["getModel"]>>} Model
+ * @typedef {Parameters<ModelRuntime["streamSimple"]>[1]} Context
+ * @typedef {NonNullable<Parameters<ModelRuntime["streamSimple"]>[2]>} RequestOptions
+ * @typedef {Awaited<ReturnType<ModelRuntime["completeSimple"]>>} AssistantMessage
+ * @typedef {ReturnType<ModelRuntime["streamSimple"]> extends AsyncIterable<infer E> ? E : never} StreamEvent
+ * @typedef {Parameters<Parameters<AgentSession["agent"]["subscribe"]>[0]>[0]} AgentEvent
+ */

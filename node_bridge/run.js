@@ -1,0 +1,200 @@
+/** One send or compaction: drives Pi, and tells Python what happens. It always ends with one `end` frame. */
+
+import { setMaxListeners } from "node:events";
+import { ownTurn } from "./pace.js";
+import { textOf } from "./tools/python.js";
+
+/** @import { Frame } from "./channel.js" */
+/** @import { AgentEvent, AssistantMessage, Context, StreamEvent } from "./pi.js" */
+/** @import { Session } from "./session.js" */
+
+/** Pi starts a run only with a message. This one is dropped before it reaches the history. */
+export const CARRY_ON = "pi-bridge-carry-on";
+const NOTHING_TO_COMPACT = /^(Nothing to compact|Already compacted)/;
+const HIGH_SURROGATE_AT_END = /[\ud800-\udbff]$/;
+
+export class Run {
+  #controller = new AbortController();
+  signal = this.#controller.signal;
+  /** Set once a valid final answer is in. */
+  answered = false;
+  /** Tool arguments as the model wrote them, by call id. @type {Map<string, string>} */
+  rawArguments = new Map();
+  /** @type {Map<number, (value: any) => void>} */
+  #questions = new Map();
+  #asked = 0;
+  /** What has streamed of each block of the current answer. @type {string[]} */
+  #streamed = [];
+  #heldBack = "";
+  /** @type {AssistantMessage | undefined} */
+  #lastAnswer;
+
+  /** @param {Session} session @param {Frame} frame */
+  constructor(session, frame) {
+    this.session = session;
+    this.frame = frame;
+    /** @type {number} */
+    this.id = frame.run;
+    setMaxListeners(0, this.signal);
+  }
+
+  /** @returns {Promise<{stop: string, error?: string}>} */
+  async perform() {
+    try {
+      await ownTurn();
+      if (!this.signal.aborted) await (this.frame.type === "send" ? this.#prompt() : this.#compact());
+    } catch (error) {
+      const message = this.session.endpoint.mask(/** @type {Error} */ (error).message);
+      if (!this.signal.aborted) return { stop: "error", error: message };
+    }
+    if (this.signal.aborted) return { stop: "aborted" };
+    return { stop: this.#lastAnswer?.stopReason ?? "stop", error: this.#lastAnswer?.errorMessage };
+  }
+
+  abort() {
+    this.#controller.abort();
+    for (const question of this.#questions.keys()) this.answer(question, undefined);
+    this.session.pi.abortCompaction();
+    void this.session.pi.abort();
+  }
+
+  /** @param {"steer" | "followUp"} queue @param {string} text */
+  enqueue(queue, text) {
+    if (this.signal.aborted || this.frame.type !== "send") return false;
+    this.session.pi.agent[queue]({ role: "user", content: [{ type: "text", text }], timestamp: Date.now() });
+    return true;
+  }
+
+  /** @param {Frame} frame */
+  tell(frame) {
+    this.session.channel.send({ ...frame, session: this.session.id, run: this.id });
+  }
+
+  /** Resolves with Python's answer, or with undefined once the run is aborted. @param {Frame} frame @returns {Promise<any>} */
+  async ask(frame) {
+    if (this.signal.aborted) return undefined;
+    const question = ++this.#asked;
+    this.tell({ ...frame, question });
+    return new Promise((resolve) => this.#questions.set(question, resolve));
+  }
+
+  /** @param {number} question @param {unknown} value */
+  answer(question, value) {
+    this.#questions.get(question)?.(value);
+    this.#questions.delete(question);
+  }
+
+  /** Pi leaves the instructions out when it summarises part of a turn. @param {Context} context @returns {Context} */
+  focused(context) {
+    const { instructions } = this.frame;
+    if (!instructions) return context;
+    const focus = { type: "text", text: `Additional focus: ${instructions}` };
+    const last = /** @type {any} */ (context.messages.at(-1));
+    const content = typeof last.content === "string" ? [{ type: "text", text: last.content }] : last.content;
+    return { ...context, messages: context.messages.with(-1, { ...last, content: [...content, focus] }) };
+  }
+
+  answerStarts() {
+    this.#streamed = [];
+    this.#heldBack = "";
+    this.rawArguments.clear();
+  }
+
+  /** @param {StreamEvent} event */
+  forward(event) {
+    if (!("delta" in event)) return;
+    this.#streamed[event.contentIndex] = (this.#streamed[event.contentIndex] ?? "") + event.delta;
+    if (event.type !== "toolcall_delta") this.#delta(event.type, event.delta);
+  }
+
+  /** Some servers send finished blocks with no deltas. @param {AssistantMessage} message */
+  answerEnds(message) {
+    for (const [index, block] of message.content.entries()) {
+      const streamed = this.#streamed[index] ?? "";
+      if (block.type === "toolCall") {
+        this.rawArguments.set(block.id, streamed);
+      } else {
+        const whole = block.type === "text" ? block.text : block.thinking;
+        if (whole?.startsWith(streamed)) this.#delta(`${block.type}_delta`, whole.slice(streamed.length));
+      }
+    }
+  }
+
+  /** @param {AgentEvent} event */
+  observe(event) {
+    switch (event.type) {
+      case "agent_start":
+        // An abort before this point is lost on Pi.
+        if (this.signal.aborted) void this.session.pi.abort();
+        break;
+      case "message_end":
+        if (event.message.role === "assistant") this.#lastAnswer = event.message;
+        this.session.mirror();
+        break;
+      case "tool_execution_start":
+        this.tell({ type: "tool_call", ...this.call(event.toolCallId, event.toolName, event.args) });
+        break;
+      case "tool_execution_end": {
+        const content = textOf(event.result.content);
+        this.session.noteOutput(content);
+        this.tell({
+          type: "tool_result",
+          id: event.toolCallId,
+          name: event.toolName,
+          content,
+          is_error: event.isError,
+        });
+        break;
+      }
+      case "turn_end":
+        if (!["error", "aborted"].includes(this.#lastAnswer?.stopReason ?? ""))
+          this.tell({ type: "turn_end" });
+    }
+  }
+
+  /** @param {string} id @param {string} name @param {unknown} parsed */
+  call(id, name, parsed) {
+    return { id, name, arguments: parsed, raw: this.rawArguments.get(id) };
+  }
+
+  /** @param {string} type @param {string} piece */
+  #delta(type, piece) {
+    let delta = this.#heldBack + piece;
+    // Half an emoji waits for its other half.
+    this.#heldBack = HIGH_SURROGATE_AT_END.test(delta.slice(-1)) ? delta.slice(-1) : "";
+    if (this.#heldBack) delta = delta.slice(0, -1);
+    if (!delta) return;
+    const { last } = this.session.channel;
+    if (last?.type === type && last.session === this.session.id && last.run === this.id)
+      last.deltas.push(delta);
+    else this.tell({ type, deltas: [delta] });
+  }
+
+  async #prompt() {
+    const { pi } = this.session;
+    const { prompt, images, output } = this.frame;
+    const carryOn = () =>
+      pi.sendCustomMessage({ customType: CARRY_ON, content: [], display: false }, { triggerTurn: true });
+    this.session.expectOutput(output);
+    if (prompt === null) await carryOn();
+    else
+      await pi.prompt(prompt, { images: images.length ? images : undefined, expandPromptTemplates: false });
+    // A message queued as the run settled was promised an answer too.
+    while (pi.agent.hasQueuedMessages() && !this.signal.aborted && this.#lastAnswer?.stopReason === "stop") {
+      await pi.agent.continue();
+    }
+  }
+
+  async #compact() {
+    const { pi } = this.session;
+    // Asked for by name, compaction does not wait for the context to be large.
+    this.session.tuneCompaction({ keepRecentTokens: 1 });
+    try {
+      await pi.compact();
+    } catch (error) {
+      if (!NOTHING_TO_COMPACT.test(/** @type {Error} */ (error).message)) throw error;
+    } finally {
+      this.session.tuneCompaction();
+    }
+  }
+}

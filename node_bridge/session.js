@@ -1,0 +1,261 @@
+/** One Pi session, with its own folder, credentials, environment and tools. */
+
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { resolveEndpoint } from "./model/endpoint.js";
+import { gatedStream } from "./model/gate.js";
+import { ownTurn } from "./pace.js";
+import { pi } from "./pi.js";
+import { loadResources } from "./resources/loader.js";
+import { CARRY_ON, Run } from "./run.js";
+import { execBounded } from "./tools/exec.js";
+import { openPlace } from "./tools/place.js";
+import { FINAL_ANSWER, finalAnswerTool, pythonTool } from "./tools/python.js";
+
+/** @import { Channel, Frame } from "./channel.js" */
+/** @import { Credentials, Endpoint, EndpointSpec } from "./model/endpoint.js" */
+/** @import { AgentSession, Context, ModelRuntime, RequestOptions } from "./pi.js" */
+/** @import { Place } from "./tools/place.js" */
+
+/**
+ * @typedef {object} Spec
+ * @property {EndpointSpec} endpoint
+ * @property {string} cwd
+ * @property {string?} scratch
+ * @property {string} mark
+ * @property {string} system_prompt
+ * @property {string[]} tools
+ * @property {{name: string, description: string, parameters: object}[]} custom_tools
+ * @property {Record<string, string>} programs Paths of rg and fd, when the tools need them.
+ * @property {boolean} approve
+ * @property {number?} stall_timeout
+ * @property {string[]} skills
+ * @property {string[]} extensions
+ * @property {boolean | string[]} context_files
+ * @property {any} sandbox
+ *
+ * @typedef {Credentials & {env: Record<string, string>, mcp_servers?: Record<string, any>}} Secrets
+ */
+
+const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls", "powershell"];
+const SHUTDOWN_MS = 2000;
+
+export class Session {
+  /** Entries to restore, header first. @type {any[]} */
+  history = [];
+  /** @type {Run | undefined} */
+  run;
+  /** @type {string | null} */
+  scratch = null;
+  /** Whether the user's own extensions are loaded. */
+  extended = false;
+  /** @type {Record<string, string>} */
+  env = {};
+  // These four are there once the session is open.
+  spec = /** @type {Spec} */ ({});
+  endpoint = /** @type {Endpoint} */ ({});
+  pi = /** @type {AgentSession} */ ({});
+  place = /** @type {Place} */ ({});
+  #mirrored = 0;
+  #expectsOutput = false;
+  #workerTemp;
+  /** @type {Set<string>} */
+  #logs = new Set();
+  /** @type {Map<number, AbortController>} */
+  #commands = new Map();
+  /** @type {Promise<unknown>} */
+  #busy = Promise.resolve();
+
+  /** @param {number} id @param {Channel} channel @param {string} workerTemp */
+  constructor(id, channel, workerTemp) {
+    this.id = id;
+    this.channel = channel;
+    this.#workerTemp = workerTemp;
+    /** Made when first needed, and removed with the session. */
+    this.temp = join(workerTemp, String(id));
+  }
+
+  /** @param {Spec} spec @param {Secrets} secrets */
+  open(spec, secrets) {
+    const opening = this.#open(spec, secrets);
+    this.#busy = opening.catch(() => {});
+    return opening;
+  }
+
+  /** @param {EndpointSpec} spec @param {Secrets} secrets */
+  async configure(spec, secrets) {
+    const previous = this.endpoint.model;
+    this.endpoint = await resolveEndpoint(spec, secrets);
+    this.env = secrets.env;
+    if (this.endpoint.model !== previous) await this.pi.setModel(this.endpoint.model);
+    this.pi.setThinkingLevel(this.endpoint.thinking);
+    this.tuneCompaction();
+    this.mirror();
+    return this.#description();
+  }
+
+  /** @param {Frame} frame */
+  start(frame) {
+    const run = new Run(this, frame);
+    this.run = run;
+    this.#busy = run.perform().then((outcome) => {
+      this.run = undefined;
+      this.pi.clearQueue();
+      this.mirror();
+      run.tell({ type: "end", ...outcome });
+    });
+  }
+
+  /** @param {number} request @param {string} command @param {number?} timeout */
+  async exec(request, command, timeout) {
+    const controller = new AbortController();
+    this.#commands.set(request, controller);
+    try {
+      return await execBounded(this.place, command, timeout ?? undefined, controller.signal);
+    } finally {
+      this.#commands.delete(request);
+    }
+  }
+
+  /** @param {number} request */
+  cancelExec(request) {
+    this.#commands.get(request)?.abort();
+  }
+
+  async close() {
+    this.run?.abort();
+    for (const command of this.#commands.values()) command.abort();
+    await this.#busy;
+    if (this.pi.extensionRunner?.hasHandlers("session_shutdown")) {
+      const shutdown = this.pi.extensionRunner.emit({ type: "session_shutdown", reason: "quit" });
+      await Promise.race([shutdown, new Promise((resolve) => setTimeout(resolve, SHUTDOWN_MS))]);
+    }
+    this.pi.dispose?.();
+    await this.place.close?.();
+    await Promise.all([...this.#logs].map((log) => rm(log, { force: true })));
+  }
+
+  /** Sends Python the entries that it does not have yet. */
+  mirror() {
+    const entries = this.pi.sessionManager.getEntries();
+    for (const entry of entries.slice(this.#mirrored))
+      this.channel.send({ type: "entry", session: this.id, entry });
+    this.#mirrored = entries.length;
+  }
+
+  /** Pi keeps long output in a log that it never removes. @param {string} result */
+  noteOutput(result) {
+    for (const [name] of result.slice(-1000).matchAll(/pi-[a-z]+-[0-9a-f]+\.[a-z]+/g)) {
+      this.#logs.add(join(this.#workerTemp, name));
+    }
+  }
+
+  /** Offers `final_answer` with these parameters, or withdraws it. @param {object?} schema */
+  expectOutput(schema) {
+    if (!schema && !this.#expectsOutput) return;
+    this.#expectsOutput = Boolean(schema);
+    const others = this.pi.getActiveToolNames().filter((name) => name !== FINAL_ANSWER);
+    this.pi.setActiveToolsByName(schema ? [...others, FINAL_ANSWER] : others);
+    const tool = this.pi.agent.state.tools.find(({ name }) => name === FINAL_ANSWER);
+    if (tool) Object.assign(tool, { parameters: schema });
+  }
+
+  /** Pi's thresholds assume a large window: a small one would compact on every turn. */
+  tuneCompaction(overrides = {}) {
+    const quarter = Math.floor(this.endpoint.model.contextWindow / 4);
+    const compaction = {
+      reserveTokens: Math.min(16_384, quarter),
+      keepRecentTokens: Math.min(20_000, quarter),
+    };
+    this.pi.settingsManager.applyOverrides({ compaction: { ...compaction, ...overrides } });
+  }
+
+  /** @param {Spec} spec @param {Secrets} secrets */
+  async #open(spec, secrets) {
+    this.spec = spec;
+    this.scratch = spec.scratch;
+    this.env = secrets.env;
+    this.extended = spec.extensions.length > 0;
+    await ownTurn();
+    this.endpoint = await resolveEndpoint(spec.endpoint, secrets);
+    this.place = await openPlace(this);
+    const settingsManager = pi.SettingsManager.inMemory(
+      { retry: { enabled: false }, cacheWarming: "off" },
+      { projectTrusted: false },
+    );
+    const resources = await loadResources(this, secrets.mcp_servers ?? {}, settingsManager);
+    const history = this.history.splice(0);
+    const migrates = history[0].version !== pi.CURRENT_SESSION_VERSION;
+    const sessionManager = pi.SessionManager.inMemory(spec.cwd, undefined, history);
+    this.#mirrored = sessionManager.getEntries().length;
+    const migrated = migrates ? [sessionManager.getHeader(), ...sessionManager.getEntries()] : undefined;
+    const tools = [
+      ...spec.tools.map((name) => this.place.tool(name)),
+      ...spec.custom_tools.map((tool) => pythonTool(this, tool)),
+    ];
+    const names = tools.map(({ name }) => name);
+    ({ session: this.pi } = await pi.createAgentSession({
+      cwd: spec.cwd,
+      model: this.endpoint.model,
+      thinkingLevel: this.endpoint.thinking,
+      modelRuntime: this.#gatedRuntime(),
+      resourceLoader: resources.loader,
+      noTools: "builtin",
+      excludeTools: PI_TOOLS.filter((name) => !names.includes(name)),
+      customTools: names.includes(FINAL_ANSWER) ? tools : [...tools, finalAnswerTool(this)],
+      sessionManager,
+      settingsManager,
+    }));
+    await resources.start(this.pi);
+    // A restored history would bring back the tools that it had.
+    const foreign = this.pi.getActiveToolNames().filter((name) => name !== FINAL_ANSWER);
+    this.pi.setActiveToolsByName([...new Set([...names, ...foreign])]);
+    this.tuneCompaction();
+    this.#hook();
+    return { ...this.#description(), migrated };
+  }
+
+  #description() {
+    return { ...this.endpoint.description, thinking: this.pi.thinkingLevel };
+  }
+
+  /** Pi's view of the shared runtime: it follows model swaps, and every request passes the gate. */
+  #gatedRuntime() {
+    /** @param {unknown} _model @param {Context} context @param {RequestOptions} options */
+    const streamSimple = (_model, context, options) => {
+      if (!this.run) throw new Error("pi-bridge allows model requests only during a send");
+      return gatedStream(this.run, context, options);
+    };
+    return new Proxy(/** @type {ModelRuntime} */ ({}), {
+      get: (_, name) => {
+        if (name === "streamSimple") return streamSimple;
+        const member = Reflect.get(this.endpoint.runtime, name);
+        return typeof member === "function" ? member.bind(this.endpoint.runtime) : member;
+      },
+    });
+  }
+
+  #hook() {
+    const { agent } = this.pi;
+    const { beforeToolCall, finishTurn, prompt } = agent;
+    agent.subscribe((event) => this.run?.observe(event));
+    agent.prompt = (/** @type {any} */ messages) =>
+      Reflect.apply(prompt, agent, [
+        messages.filter((/** @type {any} */ { customType }) => customType !== CARRY_ON),
+      ]);
+    agent.finishTurn = async (...turn) => {
+      const decision = await finishTurn?.(...turn);
+      return this.run?.answered ? { action: "end" } : (decision ?? undefined);
+    };
+    agent.beforeToolCall = async (context, signal) => {
+      // Once a tool has had an effect, recovery must know that it was called.
+      await this.channel.flush();
+      const { id, name, arguments: sent } = context.toolCall;
+      if (this.spec.approve && !(this.#expectsOutput && name === FINAL_ANSWER)) {
+        const verdict = await this.run?.ask({ type: "approve", ...this.run.call(id, name, sent) });
+        if (verdict !== true) return { block: true, reason: verdict ?? "The run was aborted." };
+      }
+      return beforeToolCall?.(context, signal);
+    };
+  }
+}

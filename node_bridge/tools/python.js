@@ -1,0 +1,44 @@
+/** Tools whose work is done in Python. */
+
+/** @import { ToolDefinition } from "../pi.js" */
+/** @import { Session } from "../session.js" */
+
+export const FINAL_ANSWER = "final_answer";
+
+/**
+ * @param {Session} session @param {{name: string, description: string, parameters: object}} tool
+ * @returns {ToolDefinition}
+ */
+export function pythonTool(session, { name, description, parameters }) {
+  return {
+    name,
+    label: name,
+    description,
+    parameters,
+    async execute(id) {
+      // Pi's own copy of the arguments is coerced, so Python uses those of the `tool_call` frame.
+      const { run } = session;
+      const result = await run?.ask({ type: "tool", id, name });
+      if (!run || !result) throw new Error("The tool call was aborted.");
+      run.answered ||= result.final;
+      return { content: result.content, isError: result.is_error, details: undefined };
+    },
+  };
+}
+
+/** Its parameters are set for each run that asks for a typed answer. @param {Session} session */
+export function finalAnswerTool(session) {
+  const description =
+    "Hand over your final answer. Call this exactly once, when the task is done: " +
+    "it is the only way to finish, and an answer in plain text is not read.";
+  return pythonTool(session, {
+    name: FINAL_ANSWER,
+    description,
+    parameters: { type: "object", properties: {} },
+  });
+}
+
+/** @param {{type: string, text?: string}[]} [blocks] */
+export function textOf(blocks = []) {
+  return blocks.flatMap((block) => block.text ?? []).join("\n");
+}

@@ -1,0 +1,101 @@
+/** Runs one shell command on this machine. Unlike Pi's runner, it lets background jobs live and keep printing. */
+
+import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { existsSync, writeFileSync } from "node:fs";
+import { constants } from "node:os";
+import { join } from "node:path";
+import { kill, markCommand } from "../ownership.js";
+import { ownTurn } from "../pace.js";
+import { pi } from "../pi.js";
+
+/** @import { ExecOptions } from "./place.js" */
+
+/** Pi logs all output to disk, so a command that never stops printing has to be stopped. */
+const MAX_OUTPUT_BYTES = 256 * 1024 * 1024;
+/** Linux refuses an argument over 128 KiB. */
+const MAX_INLINE_BYTES = 100_000;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+const LAST_OUTPUT_MS = 100;
+
+/** @type {string | undefined} */
+let shell;
+
+export function bash() {
+  shell ??= pi.getShellConfig().shell;
+  return shell;
+}
+
+/**
+ * @param {string} command
+ * @param {ExecOptions & {cwd: string, env: Record<string, string>, mark: string, temp: string}} options
+ * @returns {Promise<{exitCode: number | null}>}
+ */
+export async function runShell(command, { cwd, env, mark, temp, onData, signal, timeout }) {
+  await ownTurn();
+  if (signal?.aborted) throw new Error("aborted");
+  const script = `${markCommand(mark)}; exec 2>&1\n${command}`;
+  const child = spawn(bash(), shellArguments(script, temp), {
+    cwd,
+    env,
+    detached: true,
+    stdio: ["ignore", "pipe", "ignore"],
+  });
+
+  return new Promise((resolve, reject) => {
+    /** @type {string | undefined} */
+    let failure;
+    /** @type {NodeJS.Timeout | undefined} */
+    let timer;
+    let bytes = 0;
+    let exited = false;
+    /** @param {string} reason */
+    const stop = (reason) => {
+      if (exited) return;
+      failure ??= reason;
+      if (child.pid) kill(-child.pid);
+    };
+    const abort = () => stop("aborted");
+    /** @param {Buffer} data */
+    const receive = (data) => {
+      bytes += data.length;
+      if (bytes <= MAX_OUTPUT_BYTES) onData(data);
+      else stop(`The command was stopped: it printed more than ${MAX_OUTPUT_BYTES} bytes.`);
+    };
+    const finish = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", abort);
+      // Later output is read and dropped, or a background server would die of a broken pipe.
+      child.stdout?.off("data", receive).resume();
+      if (failure) reject(new Error(failure));
+      else
+        resolve({ exitCode: child.signalCode ? 128 + constants.signals[child.signalCode] : child.exitCode });
+    };
+
+    signal?.addEventListener("abort", abort);
+    if (timeout && timeout > 0)
+      timer = setTimeout(stop, Math.min(timeout * 1000, MAX_TIMER_MS), `timeout:${timeout}`);
+    child.stdout?.on("data", receive).on("error", () => {});
+    child.on("close", finish);
+    child.on("exit", () => {
+      exited = true;
+      clearTimeout(timer);
+      // A background job may hold the pipe open. The extra loop turn reads what a busy worker has not yet.
+      timer = setTimeout(() => setImmediate(finish), LAST_OUTPUT_MS);
+    });
+    child.on("error", (error) => {
+      failure = existsSync(cwd)
+        ? `The command could not start: ${error.message}`
+        : `The folder ${cwd} no longer exists.`;
+      finish();
+    });
+  });
+}
+
+/** @param {string} script @param {string} temp */
+function shellArguments(script, temp) {
+  if (Buffer.byteLength(script) <= MAX_INLINE_BYTES) return ["-c", script];
+  const file = join(temp, `${randomUUID()}.sh`);
+  writeFileSync(file, script);
+  return [file];
+}
