@@ -1,0 +1,46 @@
+"""What pi-bridge raises, named by cause. Wrong arguments are plain `ValueError` or `TypeError`."""
+
+__all__ = [
+    "BridgeError",
+    "CompactionError",
+    "PiError",
+    "SessionBusyError",
+    "SessionClosedError",
+    "SetupError",
+    "WorkspaceError",
+]
+
+
+class PiError(Exception):
+    """The base of every error of pi-bridge."""
+
+
+class BridgeError(PiError):
+    """The worker crashed or the protocol broke. The session is dead, and every later call says so."""
+
+    def __init__(self, message: str = "", *, exit_status: int | None = None, stderr: str = "") -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+        """The worker's exit status; negative for a signal."""
+        self.stderr = stderr
+        """The tail of what the worker printed."""
+
+
+class SetupError(BridgeError):
+    """Node or Pi cannot be set up."""
+
+
+class SessionClosedError(BridgeError):
+    """The session or pool was used after `close()`."""
+
+
+class SessionBusyError(PiError):
+    """A second send came during a run. The session and that run are unaffected."""
+
+
+class CompactionError(PiError):
+    """The context could not be summarised. The session and its history are unaffected."""
+
+
+class WorkspaceError(PiError):
+    """A task's workspace could not be made or read."""

@@ -1,0 +1,118 @@
+"""Argument checks. Each error names the argument and what is accepted."""
+
+import math
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+import msgspec
+
+T = TypeVar("T")
+Check = Callable[[str, Any], Any]
+StrPath = str | os.PathLike[str]
+
+
+def instance(name: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    return instance(name, value, bool)
+
+
+def text(name: str, value: object) -> str:
+    string = instance(name, value, str)
+    try:
+        string.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{name} must be Unicode text, but has a lone surrogate at {error.start}") from None
+    return string
+
+
+def words(name: str, value: object) -> str:
+    string = text(name, value)
+    if not string or string.isspace():
+        raise ValueError(f"{name} must be non-empty text")
+    return string
+
+
+def one_of(name: str, value: T, accepted: Collection[object]) -> T:
+    if value not in accepted:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, accepted))}, not {value!r}")
+    return value
+
+
+def count(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be a whole number, not {type(value).__name__}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return value
+
+
+def amount(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if math.isnan(value) or value < 0:
+        raise ValueError(f"{name} must be zero or more, not {value}")
+    return value
+
+
+def positive(name: str, value: object) -> float:
+    if (number := amount(name, value)) == 0:
+        raise ValueError(f"{name} must be more than zero")
+    return number
+
+
+def function(name: str, value: T) -> T:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+    return value
+
+
+def items(name: str, value: object) -> list[Any]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a list, not {type(value).__name__}")
+    return list(value)
+
+
+def mapping(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise TypeError(f"{name} must be a dict with text keys, not {type(value).__name__}")
+    return dict(value)
+
+
+def json_object(name: str, value: object) -> dict[str, Any]:
+    given = mapping(name, value)
+    try:
+        return msgspec.json.decode(msgspec.json.encode(given), type=dict[str, Any])
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"{name} must hold only JSON values: {error}") from None
+
+
+def existing(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a str or a path, not {type(value).__name__}")
+    path = Path(os.path.abspath(os.path.expanduser(value)))
+    if not path.exists():
+        raise ValueError(f"{name} must exist, but {path} does not")
+    return path
+
+
+def folder(name: str, value: object) -> Path:
+    if not (path := existing(name, value)).is_dir():
+        raise ValueError(f"{name} must be a folder, but {path} is not")
+    return path
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def validator(check: Check) -> Callable[[Any, "attrs.Attribute[Any]", Any], Any]:
+    """Adapt a check to attrs."""
+    return lambda _, attribute, value: check(attribute.name, value)

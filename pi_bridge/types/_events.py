@@ -1,0 +1,89 @@
+"""What happens during a run. `event.type == "..."` narrows the union, and `match` works."""
+
+from typing import Any, Literal
+
+import attrs
+
+from ._results import StopReason, Usage
+
+
+@attrs.frozen
+class TextDeltaEvent:
+    """A piece of the answer."""
+
+    delta: str
+    type: Literal["text_delta"] = attrs.field(default="text_delta", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class ThinkingDeltaEvent:
+    """A piece of the model's reasoning."""
+
+    delta: str
+    type: Literal["thinking_delta"] = attrs.field(default="thinking_delta", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class ToolCallEvent:
+    """The model asked for a tool."""
+
+    tool_call_id: str
+    tool_name: str
+    arguments: dict[str, Any]
+    type: Literal["tool_call"] = attrs.field(default="tool_call", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class ToolResultEvent:
+    """What the model is told of a tool call."""
+
+    tool_call_id: str
+    tool_name: str
+    content: str
+    is_error: bool
+    type: Literal["tool_result"] = attrs.field(default="tool_result", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class TurnEndEvent:
+    """A model turn has finished, and its tools too."""
+
+    type: Literal["turn_end"] = attrs.field(default="turn_end", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class AgentEndEvent:
+    """The run is over. There is exactly one per send, and it comes last."""
+
+    stop_reason: StopReason
+    usage: Usage = attrs.field(factory=Usage)
+    type: Literal["agent_end"] = attrs.field(default="agent_end", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class ErrorEvent:
+    """A failure, such as an API error, that leaves the session usable."""
+
+    message: str
+    type: Literal["error"] = attrs.field(default="error", kw_only=True, repr=False)
+
+
+@attrs.frozen
+class RetryEvent:
+    """The turn starts again, so its deltas so far are void."""
+
+    attempt: int
+    message: str
+    type: Literal["retry"] = attrs.field(default="retry", kw_only=True, repr=False)
+
+
+ResponseEvent = (
+    TextDeltaEvent
+    | ThinkingDeltaEvent
+    | ToolCallEvent
+    | ToolResultEvent
+    | TurnEndEvent
+    | AgentEndEvent
+    | ErrorEvent
+    | RetryEvent
+)

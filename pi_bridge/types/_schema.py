@@ -1,0 +1,98 @@
+"""Shapes of tool arguments and typed answers: a JSON Schema for the model, and a parser for what it sends."""
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import attrs
+import msgspec
+
+from . import _checks as check
+
+
+@attrs.frozen
+class Shape:
+    schema: dict[str, Any]
+    parse: Callable[[Any], Any]
+    """From decoded JSON to the declared type. It raises, saying why, rather than coerce."""
+
+
+def shape_of(name: str, declared: object) -> Shape:
+    """The shape of a JSON Schema dict, or of a class with named fields."""
+    if isinstance(declared, Mapping):
+        return _schema_shape(name, msgspec.json.encode(check.json_object(name, declared)))
+    accepted = "an attrs class, dataclass, TypedDict, Pydantic model or JSON Schema dict"
+    try:
+        shape = _pydantic_shape(declared) if _is_pydantic(declared) else _class_shape(declared)
+    except Exception as error:
+        raise TypeError(f"{name} cannot become a JSON Schema: {error}") from error
+    if "properties" not in shape.schema:
+        raise TypeError(f"{name} must be {accepted}, not {declared!r}")
+    return shape
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_shape(name: str, encoded: bytes) -> Shape:
+    import jsonschema  # slow to import, and most programs never need it
+    import referencing
+
+    schema = {"type": "object", "properties": {}} | msgspec.json.decode(encoded)
+    if schema["type"] != "object":
+        raise ValueError(f'{name} must be a JSON Schema of "type": "object", not {schema["type"]!r}')
+    dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    try:
+        dialect.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"{name} must be a valid JSON Schema: at {error.json_path}, {error.message}") from None
+    # An empty registry keeps a remote $ref from being fetched.
+    validator = dialect(schema, registry=referencing.Registry())
+
+    def parse(value: Any) -> Any:
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+            raise ValueError(f"{error.message} - at `{error.json_path}`")
+        return value
+
+    return Shape(schema, parse)
+
+
+def _is_pydantic(declared: object) -> bool:
+    return hasattr(declared, "model_json_schema")
+
+
+def _pydantic_shape(model: Any) -> Shape:
+    return Shape(
+        _with_inline_root(model.model_json_schema()),
+        lambda value: model.model_validate_json(msgspec.json.encode(value)),
+    )
+
+
+def _class_shape(declared: Any) -> Shape:
+    definitions: dict[str, Any] = {}
+
+    def describe(kind: Any) -> dict[str, Any]:
+        if _is_pydantic(kind):
+            described: dict[str, Any] = kind.model_json_schema()
+            definitions.update(described.pop("$defs", {}))
+            return described
+        if issubclass(kind, PurePath):
+            return {"type": "string"}
+        raise TypeError(f"{kind!r} has no JSON form")
+
+    def build(kind: Any, value: Any) -> Any:
+        return kind.model_validate_json(msgspec.json.encode(value)) if _is_pydantic(kind) else kind(value)
+
+    schema = msgspec.json.schema(declared, schema_hook=describe)
+    schema["$defs"] = schema.get("$defs", {}) | definitions
+    decoder = msgspec.json.Decoder(declared, dec_hook=build)
+    return Shape(_with_inline_root(schema), lambda value: decoder.decode(msgspec.json.encode(value)))
+
+
+def _with_inline_root(schema: dict[str, Any]) -> dict[str, Any]:
+    """Providers want the fields at the top, not behind a $ref."""
+    definitions = schema.pop("$defs", {})
+    if reference := schema.get("$ref"):
+        name = reference.rpartition("/")[2]
+        recursive = msgspec.json.encode(reference) in msgspec.json.encode(definitions)
+        schema = definitions[name] if recursive else definitions.pop(name)
+    return schema | {"$defs": definitions} if definitions else schema

@@ -1,0 +1,85 @@
+"""One piece of work for a pool."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar, Unpack, overload
+
+import attrs
+
+from pi_bridge._workspace import Workspace
+
+from . import _checks as check
+from ._events import ResponseEvent
+from ._images import Block, ImageSource, load_images
+from ._options import Overrides, checked
+from ._schema import Shape, shape_of
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+OnEvent = Callable[["Task[Any]", ResponseEvent], object]
+
+
+@attrs.frozen
+class Prompt:
+    """A checked message, with the shape that its answer must have."""
+
+    text: str
+    images: list[Block]
+    output: Shape | None
+
+    @classmethod
+    def of(cls, text: object, images: object = None, output: object = None) -> "Prompt":
+        shape = None if output is None else shape_of("output", output)
+        return cls(check.words("the prompt (msg)", text), load_images(images), shape)
+
+
+class TaskOptions(Overrides, total=False):
+    id: str | int | None
+    images: Sequence[ImageSource] | None
+    workspace: Workspace | None
+    on_event: OnEvent | None
+
+
+@attrs.frozen(init=False, eq=False)
+class Task(Generic[T_co]):
+    """A prompt to run in a fresh session. Its options replace the pool's.
+
+    `limits` and `env` merge field by field, and both `approve` hooks must agree.
+    Without an `id` it gets a random one.
+    """
+
+    prompt: str
+    id: str | int
+    _prompt: Prompt = attrs.field(repr=False, alias="checked_prompt")
+    _workspace: Workspace | None = attrs.field(repr=False)
+    _on_event: OnEvent | None = attrs.field(repr=False)
+    _options: dict[str, Any] = attrs.field(repr=False)
+
+    @overload
+    def __init__(self: "Task[T]", prompt: str, *, output: type[T], **options: Unpack[TaskOptions]) -> None: ...
+    @overload
+    def __init__(
+        self: "Task[Any]", prompt: str, *, output: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
+    ) -> None: ...
+    def __init__(self, prompt: str, *, output: object = None, **options: Any) -> None:
+        given_id, workspace = options.pop("id", None), options.pop("workspace", None)
+        if not isinstance(given_id, str | int | None):
+            raise TypeError(f"id must be text or a whole number, not {type(given_id).__name__}")
+        if workspace is not None:
+            check.instance("workspace", workspace, Workspace)
+            if "cwd" in options:
+                raise ValueError("give cwd or workspace, not both: a workspace is a fresh folder")
+        self.__attrs_init__(  # type: ignore[attr-defined]
+            prompt,
+            os.urandom(6).hex() if given_id is None else given_id,
+            Prompt.of(prompt, options.pop("images", None), output),
+            workspace,
+            check.optional(check.function)("on_event", options.pop("on_event", None)),
+            checked(options),
+        )
+
+
+def as_task(task: "str | Task[Any]") -> "Task[Any]":
+    if not isinstance(task, str | Task):
+        raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
+    return Task(task) if isinstance(task, str) else task

@@ -1,0 +1,104 @@
+"""Python functions that the agent can call."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, overload
+
+import attrs
+import msgspec
+
+from . import _checks as check
+from ._checks import validator
+from ._schema import Shape, shape_of
+
+
+def _tool_name(name: str, value: object) -> None:
+    if not re.fullmatch(r"\w{1,64}", check.text(name, value), re.ASCII):
+        raise ValueError(f"a tool's {name} must be 1 to 64 letters, digits and underscores, not {value!r}")
+
+
+@attrs.frozen
+class CustomTool:
+    """A tool whose `parameters` are a JSON Schema object. `fn` gets the arguments as keywords.
+
+    It returns text, an image (bytes or a path), a list of those, or any other value, which becomes JSON.
+    An exception goes to the agent as an error result.
+    """
+
+    name: str = attrs.field(validator=validator(_tool_name))
+    description: str = attrs.field(validator=validator(check.text))
+    parameters: Mapping[str, Any] = attrs.field(hash=False, validator=validator(check.mapping))
+    fn: Callable[..., Any] = attrs.field(validator=validator(check.function))
+
+    def __attrs_post_init__(self) -> None:
+        self._shape()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def _shape(self) -> Shape:
+        return shape_of(f"parameters of {self.name}", self.parameters)
+
+
+@attrs.frozen
+class _TypedTool(CustomTool):
+    _declared: Shape = attrs.field(repr=False, eq=False)
+
+    def _shape(self) -> Shape:
+        return self._declared
+
+
+@overload
+def tool(fn: Callable[..., Any], /, *, name: str | None = None, description: str | None = None) -> CustomTool: ...
+@overload
+def tool(*, name: str | None = None, description: str | None = None) -> Callable[[Callable[..., Any]], CustomTool]: ...
+def tool(
+    fn: Callable[..., Any] | None = None, /, *, name: str | None = None, description: str | None = None
+) -> CustomTool | Callable[[Callable[..., Any]], CustomTool]:
+    """Make a `CustomTool` from a function's signature, type hints and docstring.
+
+    Arguments arrive validated, as the declared types.
+    """
+    if fn is None:
+        return lambda fn: tool(fn, name=name, description=description)
+    import docstring_parser
+
+    name = name or getattr(check.function("fn", fn), "__name__", "")
+    docs = docstring_parser.parse(inspect.getdoc(fn) or "")
+    fields = _fields(name, fn, {param.arg_name: param.description for param in docs.params})
+    arguments = msgspec.defstruct(f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True)
+    shape = shape_of(f"the parameters of {name}", arguments)
+    shape.schema.pop("title", None)
+    summary = "\n\n".join(filter(None, [docs.short_description, docs.long_description]))
+
+    def parse(value: Any) -> dict[str, Any]:
+        # What the model left out stays out, so that the function's own defaults apply.
+        parsed = shape.parse(value)
+        return {key: getattr(parsed, key) for key in value}
+
+    return _TypedTool(name, description or summary or name, shape.schema, fn, Shape(shape.schema, parse))
+
+
+def _fields(name: str, fn: Callable[..., Any], notes: Mapping[str, str | None]) -> list[Any]:
+    try:
+        hints = typing.get_type_hints(fn, include_extras=True)
+    except NameError as error:
+        raise TypeError(f"the type hints of {name} cannot be resolved: {error}") from None
+    fields: list[Any] = []
+    for key, parameter in inspect.signature(fn).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"{name} must take only named parameters, but has {parameter}")
+        hint = hints.get(key, Any)
+        inline = [extra for extra in getattr(hint, "__metadata__", ()) if isinstance(extra, str)]
+        if note := notes.get(key) or " ".join(inline):
+            hint = Annotated[hint, msgspec.Meta(description=note)]
+        fields.append((key, hint) if parameter.default is parameter.empty else (key, hint, _default(parameter)))
+    return fields
+
+
+def _default(parameter: inspect.Parameter) -> Any:
+    """Show the model plain defaults. Others only make the parameter optional."""
+    plain = isinstance(parameter.default, str | int | float | None)
+    return parameter.default if plain else msgspec.field(default_factory=lambda: None)
