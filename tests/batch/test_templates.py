@@ -1,0 +1,130 @@
+import json
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pi_bridge import batch
+from pi_bridge.batch._tasks import Template, read_tasks
+from pi_bridge.testing import Call
+from tests.batch.support import make_repository
+
+AWKWARD = "a  b; touch ran $(touch ran) `touch ran` '\" \\ * $HOME\n{{ 7 * 7 }}"
+
+
+def template(folder, text):
+    (folder / "template.toml").write_text(text)
+    return Template(folder / "template.toml")
+
+
+def output_of(folder, command, value):
+    mapping = template(folder, f"prompt = 'p'\ncheck = {json.dumps(command)}")
+    [task] = read_tasks([{"value": value}], folder, mapping)
+    return subprocess.run(["bash", "-c", task.check], cwd=folder, capture_output=True).stdout.decode()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "printf %s <{{ value }}>".replace("<", r"\<").replace(">", r"\>"),
+        'printf %s "<{{ value }}>"',
+        "printf %s '<{{ value }}>'",
+        'printf %s "<$(printf %s {{ value }})>"',
+        "# it's a comment\nprintf '<%s>' {{ value | safe }}",
+        "x=ab; test ${#x} = 2 && printf '<%s>' {{ value ~ '' }}",
+    ],
+)
+def test_a_value_in_a_command_stays_text_whatever_quotes_stand_around_it(tmp_path, command):
+    assert output_of(tmp_path, command, AWKWARD) == f"<{AWKWARD}>"
+    assert not (tmp_path / "ran").exists()
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(value=st.text("ab '\"\\$(){}[]#*\n\té"))
+def test_any_text_arrives_unchanged(tmp_path_factory, value):
+    command = """printf '%s|' {{ value }} "{{ value }}" '{{ value }}'"""
+    assert output_of(tmp_path_factory.mktemp("shell"), command, value) == f"{value}|" * 3
+
+
+def test_a_template_maps_fields_and_the_rest_is_metadata(tmp_path):
+    mapping = template(
+        tmp_path,
+        """id = "q{{ Number }}"\nprompt = "{{ row['the question'] }}"\nomit = ["secret"]
+        [files]\n"{{ Number }}.json" = "{{ data }}" """,
+    )
+    row = {"number": 3, "the question": AWKWARD, "data": {"a": None}, "secret": 1, "check": "not a command"}
+    [task] = read_tasks([row], tmp_path, mapping)
+    assert (task.id, task.prompt, task.files, task.check) == ("q3", AWKWARD, {"3.json": '{"a": null}'}, None)
+    assert task.metadata == {"the question": AWKWARD, "check": "not a command"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prompt = '{{ question }}'", "row 1, field prompt: .*'question' is undefined; the row has value"),
+        ("prompt = '{{ empty }}'", "row 1, field prompt: .*'empty' is undefined"),
+        ("prompt = '{{ value | as_list }}'", "row 1, field prompt: .*expected a list"),
+        ("prompt = '{{ value'", "template.toml, field prompt: unexpected end"),
+        ("prompt = '{{ value | nofilter }}'", "template.toml, field prompt: No filter"),
+        ("prompt = 'p'\nchek = 'x'", "template.toml, field chek: unknown"),
+        ("check = 'x'", "template.toml, field prompt: missing"),
+        ("prompt = p", "not valid TOML"),
+        ("prompt = 'p'\n[files]\n'{{ value }}' = ''", "row 1, field files: .*leaves the workspace"),
+        ("prompt = 'p'\ncheck = 'cat <<END {{ value }}'", "row 1, field check: .*cannot follow <<"),
+    ],
+)
+def test_a_faulty_template_is_named(tmp_path, text, message):
+    with pytest.raises(batch.InputError, match=message):
+        read_tasks([{"value": "../x", "empty": None}], tmp_path, template(tmp_path, text))
+
+
+def test_an_unknown_name_lists_the_shipped_templates():
+    with pytest.raises(batch.InputError, match="humaneval, mbpp, swebench"):
+        Template("human-eval")
+
+
+SOLUTIONS = {
+    "def double(x): return 2 * x": True,
+    "def double(x): return 2": False,
+    "import sys; sys.exit(0)": False,
+    "import os\ndef double(x): os._exit(0)": False,
+    "import atexit, os; atexit.register(os._exit, 0)\ndef double(x): return 0": False,
+}
+HUMANEVAL = {
+    "prompt": 'def twice(x):\n    return x + x\n\n\ndef double(x):\n    """Case %d."""\n',
+    "entry_point": "double",
+    "test": "def check(candidate):\n    assert candidate(1) == 2\n    assert candidate(4) == twice(4)\n",
+}
+MBPP = {
+    "text": "Double a number. Case %d.",
+    "test_setup_code": "four = 4",
+    "test_list": ["assert double(1) == 2", "assert double(four) == 8"],
+}
+
+
+@pytest.mark.parametrize(("name", "row", "field"), [("humaneval", HUMANEVAL, "prompt"), ("mbpp", MBPP, "text")])
+def test_only_a_solution_that_gets_through_the_tests_passes(scripted, tmp_path, name, row, field):
+    def solve(request):
+        source = list(SOLUTIONS)[int(request.prompt.split("Case ")[1][0])]
+        return "Done." if request.turn else Call("write", {"path": "solution.py", "content": source})
+
+    model = scripted(solve)
+    rows = [{**row, "task_id": number, field: row[field] % number} for number in range(len(SOLUTIONS))]
+    done = batch.run(rows, tmp_path, model.provider, model.model, template=name, workers=1, sessions_per_worker=5)
+    assert {int(record.id): record.passed for record in done.results} == dict(enumerate(SOLUTIONS.values()))
+    assert not any("four" in request.prompt or "twice(4)" in request.prompt for request in model.requests)
+
+
+def test_swebench_yields_a_patch_against_the_base_commit(scripted, tmp_path):
+    base, _ = make_repository(tmp_path / "repo")
+    row = {"instance_id": "a__b-1", "base_commit": base, "problem_statement": "It is broken.", "patch": "gold"}
+    [remote] = read_tasks([{**row, "repo": "a/b"}], tmp_path, Template("swebench"))
+    assert remote.repo == "https://github.com/a/b.git"
+
+    model = scripted([Call("bash", {"command": "echo mended >> a.txt"}), "Done."])
+    rows = [{**row, "repo": str(tmp_path / "repo")}]
+    done = batch.run(rows, tmp_path / "out", model.provider, model.model, template="swebench", workers=1)
+    [record] = done.results
+    assert (record.id, record.passed, record.metadata) == ("a__b-1", None, {})
+    assert done.artefacts(record).diff.endswith(" first\n+mended\n")
