@@ -31,6 +31,7 @@ from pi_bridge.batch._records import (
     RunFolderError,
     changed_fields,
 )
+from pi_bridge.batch._transcript import read_transcript
 
 MANIFEST, RESULTS, ERRORS, LOCK = "run.json", "results.jsonl", "errors.jsonl", ".lock"
 TRANSCRIPT, DIFF, CHECK_OUTPUT = "transcript.json", "diff.patch", "check.txt"
@@ -68,7 +69,7 @@ class RunFolder:
         folder = self.path / _artefact_folder(record, scored=not record.folder.startswith("errors/"))
         transcript = _read_text(folder / TRANSCRIPT)
         try:
-            messages = msgspec.json.decode(transcript or "[]", type=list[dict[str, Any]])
+            messages = read_transcript(transcript or "[]")
         except (ValueError, RecursionError) as error:
             raise RunFolderError(f"{folder / TRANSCRIPT} is damaged: {error}.") from None
         return Artefacts(
