@@ -1,0 +1,159 @@
+"""One try at one task: set up, run the agent, grade. It yields plain data, here or on another machine."""
+
+import errno
+import shutil
+from contextlib import suppress
+
+import trio
+from attrs import evolve, frozen
+
+from pi_bridge._core.pool import Pool
+from pi_bridge._core.session import Session
+from pi_bridge._workspace import Workspace
+from pi_bridge.batch._grading import BrokenCheckError, Grade, grade
+from pi_bridge.batch._recipe import Recipe
+from pi_bridge.batch._records import Artefacts, Attempt, Record
+from pi_bridge.batch._tasks import BatchTask
+from pi_bridge.errors import WorkspaceError
+from pi_bridge.types import RunResult, Task, Usage
+
+ABORTED = "aborted"
+BUDGET_EXHAUSTED = "budget_exhausted"
+CREDENTIALS_REJECTED = "credentials_rejected"
+DISK_FULL = "disk_full"
+
+SETUP_SECONDS = 3600
+_NOT_THE_AGENTS_DOING = ("error", "crashed", ABORTED, BUDGET_EXHAUSTED)
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_LEAST_FREE_BYTES = 64 * 2**10
+
+
+@frozen(eq=False)
+class Job:
+    task: BatchTask
+    sample: int
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.task.id, self.sample
+
+
+class _SetupError(Exception):
+    """The task's ``setup`` failed."""
+
+
+class Try:
+    """``before`` and ``after`` are the stages that the pool calls around the agent."""
+
+    def __init__(self, job: Job, recipe: Recipe) -> None:
+        self.job = job
+        self.scope = trio.CancelScope()
+        """Cancel it to abort the try, which then returns what it has cost."""
+        self._recipe = recipe
+        self._session: Session | None = None
+        self._result: RunResult[object] | None = None
+        self._grade: Grade | None = None
+
+    @property
+    def usage(self) -> Usage:
+        if self._result is not None:
+            return self._result.usage
+        return Usage() if self._session is None else self._session._usage
+
+    async def run(self, pool: Pool) -> Attempt:
+        task = self.job.task
+        try:
+            with self.scope:
+                workspace = _workspace(task)
+                self._result = await pool._run(Task(task.prompt, id=task.id, workspace=workspace), self)
+        except _SetupError as error:
+            return self._unscored("setup_failed", str(error))
+        except BrokenCheckError as error:
+            return self._unscored("check_broken", str(error))
+        except (WorkspaceError, OSError) as error:
+            if self._grade is None:  # a verdict stands, even if its workspace cannot be removed
+                return self._unscored(_workspace_trouble(error), str(error))
+        return self._outcome()
+
+    async def before(self, session: Session) -> None:
+        self._session = session
+        if self.job.task.setup:
+            ran = await session.exec(self.job.task.setup, timeout=SETUP_SECONDS)
+            if ran.exit_code != 0:
+                _check_space(session)
+                ending = f"took over {SETUP_SECONDS} seconds" if ran.timed_out else f"exited with {ran.exit_code}"
+                raise _SetupError(f"setup {ending}: {ran.output[-4000:]}".rstrip(": \n"))
+
+    async def after(self, session: Session, result: RunResult[object]) -> None:
+        self._result = result
+        if result.stop_reason not in _NOT_THE_AGENTS_DOING:
+            found = await grade(self.job.task, self._recipe, session, result)
+            if not found.passed:
+                _check_space(session)
+            self._grade = found
+
+    def _outcome(self) -> Attempt:
+        result, found = self._result, self._grade
+        if result is not None and found is not None:
+            attempt = self._unscored(result.stop_reason, result.error)
+            record = evolve(
+                attempt.record, passed=found.passed, check_exit_code=found.exit_code, check_timed_out=found.timed_out
+            )
+            return Attempt(record, evolve(attempt.artefacts, check_output=found.output))
+        if result is None or self.scope.cancelled_caught:
+            return self._unscored(ABORTED, "The run was stopped.")
+        if result._http_status in (401, 403):
+            return self._unscored(CREDENTIALS_REJECTED, result.error)
+        return self._unscored(result.stop_reason, result.error)
+
+    def _unscored(self, reason: str, error: str | None) -> Attempt:
+        attempt = unscored(self.job, reason, error, self.usage)
+        if (result := self._result) is None:
+            return attempt
+        record = evolve(attempt.record, text=result.text, turns=result.turns, seconds=round(result.seconds, 3))
+        return Attempt(record, Artefacts(messages=result.messages, diff=result.diff), scored=False)
+
+
+def unscored(job: Job, reason: str, error: str | None, usage: Usage | None = None) -> Attempt:
+    """A try that ended in an infrastructure error."""
+    record = Record(
+        id=job.task.id,
+        sample=job.sample,
+        passed=None,
+        stop_reason=reason,
+        error=error,
+        usage=usage or Usage(),
+        metadata=job.task.metadata,
+    )
+    return Attempt(record, scored=False)
+
+
+def failed_attempt(job: Job, error: Exception) -> Attempt:
+    """A try whose inputs could not be put in place."""
+    return unscored(job, _workspace_trouble(error), str(error))
+
+
+def is_void(attempt: Attempt) -> bool:
+    """Whether it was stopped before it had used anything, which leaves nothing to record."""
+    return attempt.record.stop_reason == ABORTED and not attempt.record.usage.total_tokens
+
+
+def _workspace(task: BatchTask) -> Workspace:
+    try:
+        return Workspace(files=task.files, dir=task.dir, repo=task.repo, commit=task.commit)
+    except ValueError as error:  # it was there when the tasks were read
+        raise WorkspaceError(str(error)) from None
+
+
+def _workspace_trouble(error: BaseException) -> str:
+    full = any(isinstance(cause, OSError) and cause.errno in _NO_SPACE for cause in (error, error.__cause__))
+    return DISK_FULL if full or "No space left on device" in str(error) else "workspace_failed"
+
+
+def _check_space(session: Session) -> None:
+    """On a full disk, a failure says nothing about the agent."""
+    free = _LEAST_FREE_BYTES
+    with suppress(OSError):  # the agent may have removed its folder
+        free = shutil.disk_usage(session.cwd).free
+    if free < _LEAST_FREE_BYTES:
+        raise OSError(errno.ENOSPC, "No space left on device", str(session.cwd))

@@ -1,0 +1,166 @@
+"""A batch whose tasks and options have been checked, ready to run or to describe."""
+
+import hashlib
+import math
+import os
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+
+from pi_bridge._threads import loop
+from pi_bridge.batch._agents import open_agents
+from pi_bridge.batch._attempt import Job
+from pi_bridge.batch._errors import InputError
+from pi_bridge.batch._folder import Progress as Recorded
+from pi_bridge.batch._folder import RunWriter, check_resume
+from pi_bridge.batch._progress import Progress, Tally
+from pi_bridge.batch._recipe import Recipe
+from pi_bridge.batch._records import Manifest
+from pi_bridge.batch._runner import Executor, Runner
+from pi_bridge.batch._tasks import BatchTask, TaskSource, Template, read_tasks
+
+MAX_SAMPLES = 10_000
+
+
+class Batch:
+    def __init__(
+        self,
+        tasks: TaskSource,
+        out: str | os.PathLike[str],
+        recipe: Recipe,
+        *,
+        template: str | os.PathLike[str] | None = None,
+        samples: int = 1,
+        first: int | None = None,
+        shard: tuple[int, int] | None = None,
+        budget: float | None = None,
+        dask: Any = None,
+        send_secrets: bool = False,
+    ) -> None:
+        _check_selection(samples, first, shard, budget)
+        self.out = Path(out)
+        self.recipe = recipe.with_secrets() if dask is None or send_secrets else recipe.without_secrets()
+        self._source = os.fspath(tasks) if isinstance(tasks, str | os.PathLike) else None
+        self._template = None if template is None else Template(template)
+        self._samples, self._first, self._shard, self._budget = samples, first, shard, budget
+        self._dask = dask
+        every = read_tasks(tasks, self.out, self._template, keep_rows=recipe.check is not None)
+        self._fingerprints = {task.id: task.fingerprint for task in every}
+        self.tasks = [task for task in every[:first] if _in_shard(task, shard)]
+
+    def describe(self) -> list[str]:
+        """What a run would do now. Nothing is started or written."""
+        return self._plan(self._tally(check_resume(self.out, self._manifest(), self._fingerprints)))
+
+    def run(self, progress: Progress) -> None:
+        """Run what is not yet recorded. Blocks; ``progress.tally`` says how far it came."""
+        loop.call(self._run, progress)
+
+    async def _run(self, progress: Progress) -> None:
+        async with self._open_executor(progress) as executor:
+            manifest = attrs.evolve(self._manifest(), versions=dict(executor.versions))
+            with await trio.to_thread.run_sync(RunWriter, self.out, manifest, self._fingerprints) as writer:
+                tally = self._tally(writer.progress)
+                for line in self._plan(tally):
+                    progress.say(line)
+                for change in writer.changed_settings:
+                    progress.say(f"The results so far were made with another setting. {change}")
+                with progress.showing(tally):
+                    if self._budget is not None:
+                        if tally.cost >= self._budget:
+                            return
+                        executor.allow(self._budget - tally.cost)
+                    await Runner(executor, writer, progress).run(self._jobs(writer.progress))
+
+    def _open_executor(self, progress: Progress) -> AbstractAsyncContextManager[Executor]:
+        if self._dask is None:
+            return open_agents(self.recipe, self._budget)
+        from pi_bridge.batch._dask import open_cluster
+
+        return open_cluster(self._dask, self.recipe, self._budget, progress.say)
+
+    def _jobs(self, recorded: Recorded) -> Iterator[Job]:
+        """Every task's first sample comes first, so that a run cut short is even."""
+        for sample in range(self._samples):
+            for task in self.tasks:
+                if (task.id, sample) not in recorded.done:
+                    yield Job(task, sample)
+
+    def _tally(self, recorded: Recorded) -> Tally:
+        ids = {task.id for task in self.tasks}
+        verdicts = [
+            passed
+            for (task_id, sample), passed in recorded.done.items()
+            if task_id in ids and sample < self._samples
+        ]
+        total = len(self.tasks) * self._samples
+        return Tally(total=total, done=len(verdicts), passed=verdicts.count(True), cost=recorded.cost)
+
+    def _plan(self, tally: Tally) -> list[str]:
+        size = _count(len(self.tasks), "task")
+        if self._samples > 1:
+            size += f", {self._samples:,} samples each"
+        recorded = f"{tally.done:,} already recorded, " if tally.done else ""
+        lines = [f"{size}: {recorded}{tally.total - tally.done:,} to run on {self.recipe.model.name}."]
+        unchecked = sum(not (task.check or task.expect or self.recipe.check) for task in self.tasks)
+        if unchecked:
+            lines.append(f"No `check` or `expect` on {_count(unchecked, 'task')}: results are kept, not graded.")
+        if self.recipe.options.get("sandbox") is None:
+            lines.append("No sandbox: agents run commands with your rights (see --sandbox).")
+        return lines
+
+    def _manifest(self) -> Manifest:
+        recipe, model = self.recipe, self.recipe.model
+        return Manifest(
+            model={
+                "name": model.name,
+                "api_format": model.api_format,
+                "thinking": model.thinking or "off",
+                "sampling": dict(model.sampling or {}),
+            },
+            settings={"template": self._template and Path(self._template.name).name, **recipe.settings()},
+            operation={
+                "tasks": self._source,
+                "base_url": recipe.provider.base_url,
+                "samples": self._samples,
+                "first": self._first,
+                "workers": recipe.workers,
+                "sessions_per_worker": recipe.sessions_per_worker,
+                "budget": self._budget,
+                "price": None if model.price is None else attrs.asdict(model.price),
+                "dask": self._dask is not None,
+            },
+            shard=self._shard and "{}/{}".format(*self._shard),
+            planned=len(self.tasks) * self._samples,
+        )
+
+
+def _in_shard(task: BatchTask, shard: tuple[int, int] | None) -> bool:
+    """By the id alone, so that no task changes shard when rows are added or moved."""
+    if shard is None:
+        return True
+    return int.from_bytes(hashlib.sha256(task.id.encode()).digest()[:8]) % shard[1] == shard[0] - 1
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _check_selection(samples: object, first: object, shard: object, budget: object) -> None:
+    if type(samples) is not int or not 1 <= samples <= MAX_SAMPLES:
+        raise InputError(f"samples must be a whole number from 1 to {MAX_SAMPLES:,}, not {samples!r}.")
+    if first is not None and (type(first) is not int or first < 1):
+        raise InputError(f"first must be a whole number of 1 or more, not {first!r}.")
+    if budget is not None and not (isinstance(budget, int | float) and 0 < budget < math.inf):
+        raise InputError(f"budget must be a number of dollars above 0, not {budget!r}.")
+    match shard:
+        case None:
+            pass
+        case (int(index), int(count)) if 1 <= index <= count:
+            pass
+        case _:
+            raise InputError(f"shard must be I and N with I from 1 to N, not {shard!r}.")

@@ -1,0 +1,74 @@
+"""Decides whether a task passed, once its agent has finished."""
+
+import traceback
+from pathlib import Path
+
+import trio
+from attrs import Factory, define
+
+from pi_bridge._workspace import write_files
+from pi_bridge.batch._recipe import Check, Recipe
+from pi_bridge.batch._tasks import BatchTask
+from pi_bridge.types import RunResult
+from pi_bridge._core.session import Session
+
+DEFAULT_CHECK_SECONDS = 300
+
+
+class BrokenCheckError(Exception):
+    """The user's Python check gave no verdict, so the try cannot be scored."""
+
+
+@define
+class Grade:
+    verdicts: list[bool] = Factory(list)
+    notes: list[str] = Factory(list)
+    exit_code: int | None = None
+    timed_out: bool = False
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every check of the task passed; ``None`` if it has none."""
+        return all(self.verdicts) if self.verdicts else None
+
+    @property
+    def output(self) -> str | None:
+        return "\n".join(self.notes) if self.notes else None
+
+
+async def grade(task: BatchTask, recipe: Recipe, session: Session, result: RunResult[object]) -> Grade:
+    folder, found = Path(session.cwd), Grade()
+    seconds = recipe.check_seconds or task.check_seconds or DEFAULT_CHECK_SECONDS
+    if task.check_files:
+        await trio.to_thread.run_sync(write_files, folder, task.check_files)
+    if task.check:
+        ran = await session.exec(task.check, timeout=seconds)
+        found.exit_code, found.timed_out = ran.exit_code, ran.timed_out
+        found.verdicts.append(ran.exit_code == 0 and not ran.timed_out)
+        found.notes.append(ran.output)
+        if ran.timed_out:
+            found.notes.append(f"The check was stopped after {seconds:g} seconds.")
+    if task.expect:
+        found.verdicts.append(task.expect in result.text)
+        if not found.verdicts[-1]:
+            found.notes.append(f"The final answer does not contain {task.expect!r}.")
+    if recipe.check:
+        found.verdicts.append(await _ask(recipe.check, task, result, folder, seconds))
+    return found
+
+
+async def _ask(check: Check, task: BatchTask, result: RunResult[object], folder: Path, seconds: float) -> bool:
+    def call() -> bool:
+        try:
+            verdict: object = check(task.row or {}, result, folder)
+            passed = bool(verdict)
+        except BaseException as error:  # the agent's code, run in here, may raise SystemExit
+            raise BrokenCheckError("".join(traceback.format_exception(error)[-4:]).strip()) from None
+        if verdict is None:
+            raise BrokenCheckError("check returned None, not True or False.")
+        return passed
+
+    with trio.move_on_after(seconds):
+        # A limiter of its own: a check that never returns must not use up trio's shared threads.
+        return await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
+    raise BrokenCheckError(f"check did not return within {seconds:g} seconds.")

@@ -1,0 +1,108 @@
+"""What a run shows while it goes: a live line on a terminal, and plain lines elsewhere."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from attrs import Factory, define
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from pi_bridge.batch._records import Attempt
+from pi_bridge.batch._report import printable
+
+_VERDICTS = {True: ("passed", "green"), False: ("failed", "red"), None: ("done", "")}
+
+
+@define
+class Tally:
+    """How far the tasks and samples of one command have come."""
+
+    total: int = 0
+    done: int = 0
+    passed: int = 0
+    cost: float = 0.0
+    """All that the run folder has cost."""
+    running: int = 0
+    errors: int = 0
+    _tries: int = 0
+    _since: float = Factory(time.monotonic)
+
+    def count(self, attempt: Attempt) -> None:
+        self._tries += 1
+        self.done += attempt.scored
+        self.errors += not attempt.scored
+        self.passed += bool(attempt.record.passed)
+        self.cost += attempt.record.usage.cost or 0.0
+
+    def __str__(self) -> str:
+        parts = [f"{self.done:,}/{self.total:,} done", f"{self.passed:,} passed"]
+        if self.errors:
+            parts.append(f"{self.errors:,} error{'s' * (self.errors > 1)}")
+        if self.running:
+            parts.append(f"{self.running:,} running")
+        if self.cost:
+            parts.append(f"${self.cost:,.{2 if self.cost >= 1 else 4}f}")
+        if self._tries and (left := self.total - self.done - self.errors) > 0:
+            seconds = (time.monotonic() - self._since) / self._tries * left
+            parts.append(f"{timedelta(seconds=round(seconds))} left")
+        return ", ".join(parts)
+
+
+class Progress:
+    """Counts recorded tries, and tells of them on ``console`` if there is one."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console
+        self.tally = Tally()
+
+    def say(self, text: str) -> None:
+        self._print(Text(printable(text)))
+
+    @contextmanager
+    def showing(self, tally: Tally) -> Iterator[None]:
+        self.tally = tally
+        if self._console is None or not self._console.is_interactive:
+            yield
+            return
+        with Live(console=self._console, get_renderable=self._bar, transient=True, redirect_stdout=False):
+            yield
+
+    def recorded(self, attempt: Attempt) -> None:
+        self.tally.count(attempt)
+        if self._console is None:
+            return
+        record = attempt.record
+        verdict, style = _VERDICTS[record.passed] if attempt.scored else ("error", "yellow")
+        line = Text.assemble((f"{verdict:7}", style), _one_line(record.id))
+        if record.sample:
+            line.append(f" (sample {record.sample})")
+        if record.stop_reason != "stop":
+            line.append(f"  {record.stop_reason}", "yellow")
+        if not attempt.scored and record.error:
+            line.append(f": {_one_line(record.error)}")
+        if not self._console.is_interactive:
+            line.append(f"  [{self.tally}]")
+        self._print(line)
+
+    def _print(self, line: Text) -> None:
+        if self._console is not None:
+            try:
+                self._console.print(line, soft_wrap=True)
+            except (OSError, SystemExit):  # rich exits on a closed pipe; the run is worth more than its log
+                self._console = None
+
+    def _bar(self) -> RenderableType:
+        line = Table.grid(padding=(0, 1))
+        bar = ProgressBar(total=self.tally.total, completed=self.tally.done + self.tally.errors, width=16)
+        line.add_row(bar, Text(str(self.tally), no_wrap=True))
+        return line
+
+
+def _one_line(text: str, limit: int = 300) -> str:
+    line = " ".join(text.split())
+    return printable(line if len(line) <= limit else f"{line[: limit // 2]} ... {line[-limit // 2 :]}")

@@ -1,0 +1,51 @@
+"""Helpers for the tests of running batches."""
+
+import json
+import subprocess
+
+from pi_bridge import Model, Price
+from pi_bridge.testing import Call, Reply
+
+PRICED = Model("scripted", "completion", price=Price(1_000_000 / 10, 0))
+"""A scripted reply has ten input tokens, so each costs a dollar."""
+
+
+def numbered(count, **fields):
+    return [{"id": f"t{number}", "prompt": f"Task {number}", **fields} for number in range(count)]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def count_lines(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def run_the_prompt(request):
+    """A script whose agent runs its prompt as a command and answers with the output."""
+    if request.turn == 0:
+        return Call("bash", {"command": request.prompt})
+    return Reply(request.messages[-1]["content"])
+
+
+def written_pids(folder):
+    return [int(text) for path in folder.glob("*.pid") if (text := path.read_text().strip())]
+
+
+def make_repository(path):
+    """Two commits of a.txt; returns their hashes."""
+
+    def git(*arguments):
+        command = ["git", "-C", path, "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    path.mkdir()
+    git("init")
+    commits = []
+    for text in ("first", "second"):
+        (path / "a.txt").write_text(f"{text}\n")
+        git("add", "a.txt")
+        git("commit", "-m", text)
+        commits.append(git("rev-parse", "HEAD"))
+    return commits
