@@ -1,0 +1,237 @@
+"""Batches on a real cluster of worker processes, on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+from pi_bridge import Provider, batch, tool
+from pi_bridge.batch._dask import parcels
+from pi_bridge.cli import main
+from pi_bridge.testing import Call, Fault, Reply
+from tests.batch.support import PRICED, lines, make_repository, numbered, run_the_prompt, written_pids
+from tests.support import alive, wait_until
+
+pytestmark = pytest.mark.xdist_group("dask")
+ON_WORKERS = {"WORKERS_KEY": "sk-only-the-workers-know-this", "WORKERS_VALUE": "from-a-worker"}
+
+
+def start_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=False,
+        env=ON_WORKERS,
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with start_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def client(cluster):
+    cluster.wait_for_workers(2, timeout=60)
+    return cluster
+
+
+@pytest.fixture
+def run(client, tmp_path):
+    def run(rows, server, provider=None, **options):
+        options = {"dask": client, "workers": 1, "sessions_per_worker": 3, **options}
+        return batch.run(rows, tmp_path / "out", provider or server.provider, PRICED, **options)
+
+    return run
+
+
+def agent_processes(client):
+    return [child for pid in client.run(os.getpid).values() for child in psutil.Process(pid).children()]
+
+
+def test_each_worker_runs_many_agents_on_one_thread_and_one_warm_pool(scripted, run, client):
+    all_at_once, submitted = threading.Barrier(6), []
+
+    def answer(request):
+        if request.turn == 0:
+            all_at_once.wait(60)
+            submitted.append(sum(task.state == "processing" for task in list(client.cluster.scheduler.tasks.values())))
+        return run_the_prompt(request)
+
+    done = run([{"id": number, "prompt": "echo $PPID"} for number in range(18)], scripted(answer))
+    assert list(Counter(record.text for record in done.results).values()) == [9, 9]
+    assert max(submitted) == 6
+    assert not agent_processes(client)
+    wait_until(lambda: not client.cluster.scheduler.tasks)
+
+
+def test_a_run_begun_here_is_finished_there_with_its_inputs_tools_and_check(scripted, run, tmp_path):
+    first, later = make_repository(tmp_path / "repo")
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "a.txt").write_text("copied\n")
+    (folder / "link").symlink_to(folder / "a.txt")
+    rows = [
+        {"id": "here", "prompt": "echo here"},
+        {"id": "dir", "prompt": "cat a.txt; echo more >> link", "dir": str(folder)},
+        {"id": "repo", "prompt": f"cat a.txt; git cat-file -e {later} || echo more >> a.txt", "commit": first},
+    ]
+    rows[2]["repo"] = str(tmp_path / "repo")
+    driver = os.getpid()
+
+    @tool
+    def where() -> bool:
+        """Whether this is another process."""
+        return os.getpid() != driver
+
+    def answer(request):
+        return [Call("where"), Call("bash", {"command": request.prompt}), "Done."][request.turn]
+
+    server = scripted(answer)
+    options = {"custom_tools": [where], "check": lambda row, result, folder: result.messages[2]["content"] == "true"}
+    run(rows, server, dask=None, first=1, **options)
+    done = run(rows, server, **options)
+    assert {record.id: record.passed for record in done.results} == {"here": False, "dir": True, "repo": True}
+    diffs = {record.id: done.artefacts(record).diff for record in done.results}
+    assert diffs["dir"].endswith(" copied\n+more\n") and diffs["repo"].endswith(" first\n+more\n")
+    assert len(server.requests) == 9
+
+
+def test_inputs_travel_in_the_parcel_and_not_by_their_path(tmp_path):
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "run.sh").write_text("true")
+    (folder / "run.sh").chmod(0o755)
+    [task] = batch._tasks.read_tasks([{"prompt": "p", "dir": str(folder)}], tmp_path / "out")
+    sealed = parcels.Packer().pack(parcels.Job(task, 0))
+    folder.rename(tmp_path / "moved")
+    with parcels.Unpacker(str(tmp_path)).unpacked(parcels.unseal(sealed)) as job:
+        assert os.access(f"{job.task.dir}/run.sh", os.X_OK)
+    assert not os.path.exists(job.task.dir)
+
+
+def test_a_killed_worker_and_one_added_mid_run(scripted, run, client, tmp_path):
+    go, held = threading.Event(), []
+
+    def answer(request):
+        if request.turn == 1 and int(request.prompt.split()[-1]) >= 6 and not go.is_set():
+            held.append(request)
+            go.wait(100)
+        return run_the_prompt(request)
+
+    server = scripted(answer)
+    rows = [{"id": number, "prompt": f"echo $PPID # {number}"} for number in range(24)]
+    with ThreadPoolExecutor() as threads:
+        try:
+            running = threads.submit(run, rows, server)
+            wait_until(lambda: len(held) == 6)
+            client.cluster.scale(3)
+            wait_until(lambda: len(held) == 9, timeout=60)
+            os.kill(psutil.Process(int(held[0].messages[-1]["content"])).ppid(), signal.SIGKILL)
+            wait_until(lambda: not alive(int(held[0].messages[-1]["content"])))
+        finally:
+            go.set()
+        done = running.result()
+    client.cluster.scale(2)
+    wait_until(lambda: len(client.nthreads()) == 2)
+    assert sorted(int(record.id) for record in done.results) == list(range(24))
+    starts = Counter(request.prompt for request in server.requests if request.turn == 0)
+    assert Counter(starts.values()) == {1: 21, 2: 3}
+    assert [(error.stop_reason, error.usage.cost) for error in done.errors] == [("worker_lost", 1)] * 3
+
+
+def test_the_budget_covers_the_whole_cluster(scripted, run):
+    server = scripted(lambda _: Reply(calls=Call("bash", {"command": "true"}), delay=0.6))
+    done = run(numbered(40), server, budget=8, sessions_per_worker=1)
+    assert 8 <= done.summary.cost == len(server.requests) <= 13
+    assert {error.stop_reason for error in done.errors} == {"budget_exhausted"}
+
+
+def test_secrets_come_from_the_workers_unless_they_are_sent(scripted, run, client, monkeypatch, tmp_path):
+    monkeypatch.setenv("WORKERS_KEY", "sk-only-the-driver-knows-this")
+    monkeypatch.setenv("WORKERS_VALUE", "from-the-driver")
+    server, rows = scripted(run_the_prompt), [{"id": number, "prompt": "echo $WORKERS_VALUE"} for number in (0, 1)]
+    options = {"api_key_env": "WORKERS_KEY", "pass_env": ["WORKERS_VALUE"]}
+    run(rows[:1], server, **options)
+    done = run(rows, server, send_secrets=True, **options)
+    assert [record.text.strip() for record in done.results] == ["from-a-worker", "from-the-driver"]
+    keys = [request.headers["authorization"] for request in server.requests[::2]]
+    assert keys == ["Bearer sk-only-the-workers-know-this", "Bearer sk-only-the-driver-knows-this"]
+
+    scheduler = client.cluster.scheduler
+    logs = [client.get_worker_logs(), client.get_scheduler_logs(), client.get_events(), scheduler.transition_log]
+    seen = repr(logs) + (tmp_path / "out" / "run.json").read_text()
+    assert "open_station" in seen and "pi_bridge_agent" in seen
+    assert not any(secret in seen for secret in ("sk-only", "from-a-worker", "from-the-driver"))
+
+    with pytest.raises(ValueError, match="send_secrets=True"):
+        run(rows, server, Provider(server.provider.base_url, "sk-given-in-code"))
+    with pytest.raises(ValueError, match=r"worker tcp://.* DRIVERS_KEY is not set"):
+        run(rows, server, api_key_env="DRIVERS_KEY")
+
+
+def test_rejected_credentials_stop_the_cluster(scripted, run):
+    server = scripted(lambda _: Fault(401))
+    with pytest.raises(batch.RunStoppedError, match="rejected the credentials"):
+        run(numbered(100), server)
+    assert len(server.requests) <= 6
+
+
+def arguments(tmp_path, rows, server, address):
+    (tmp_path / "tasks.json").write_text(json.dumps(rows))
+    model = ["--base-url", server.provider.base_url, "--model", "scripted", "--workers", "1"]
+    return ["run", str(tmp_path / "tasks.json"), "--out", str(tmp_path / "out"), *model, "--dask", address]
+
+
+def test_ctrl_c_aborts_the_agents_on_every_worker(scripted, client, tmp_path):
+    rows = [{"prompt": f"echo $$ > {tmp_path}/{number}.pid; sleep 600"} for number in range(20)]
+    command = arguments(tmp_path, rows, scripted(run_the_prompt), client.scheduler.address)
+    with subprocess.Popen([sys.executable, "-m", "pi_bridge", *command, "--sessions-per-worker", "2"]) as process:
+        try:
+            wait_until(lambda: len(written_pids(tmp_path)) == 4, timeout=60)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        finally:
+            process.kill()
+    assert not any(map(alive, written_pids(tmp_path))) and not agent_processes(client)
+    assert [line["stop_reason"] for line in lines(tmp_path / "out" / "errors.jsonl")] == ["aborted"] * 4
+
+
+def test_an_unreachable_scheduler(scripted, tmp_path, capsys):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = "tcp://{}:{}".format(*deaf.getsockname())
+        assert main(arguments(tmp_path, numbered(1), scripted([]), address)) == 2
+    assert f"Cannot reach a Dask scheduler at {address}" in capsys.readouterr().err
+
+
+def test_a_cluster_without_workers_or_with_another_pi_bridge_or_none(scripted, tmp_path, capsys):
+    def refusal():
+        assert main(arguments(tmp_path, numbered(1), scripted([]), cluster.scheduler_address)) == 2
+        return capsys.readouterr().err
+
+    def uninstall():
+        sys.modules.update({name: None for name in sys.modules if name.startswith("pi_bridge")})
+
+    (other := tmp_path / "site" / "pi_bridge-0.0.1.dist-info").mkdir(parents=True)
+    (other / "METADATA").write_text("Metadata-Version: 2.1\nName: pi-bridge\nVersion: 0.0.1\n")
+    with start_cluster(0) as cluster, Client(cluster, set_as_default=False) as client:
+        assert "has no workers" in refusal()
+        cluster.scale(1)
+        client.wait_for_workers(1, timeout=60)
+        client.run(lambda path: sys.path.insert(0, path), str(other.parent))
+        assert "has pi-bridge 0.0.1" in refusal()
+        client.run(uninstall)
+        assert "lacks pi-bridge" in refusal()
+    assert not (tmp_path / "out").exists()
