@@ -1,0 +1,69 @@
+"""``pi-bridge demo``"""
+
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from pi_bridge import batch
+from pi_bridge.batch._report import print_report, write_html
+from pi_bridge.cli._demo_bugs import BUGS, Bug
+from pi_bridge.cli._output import Status, complain, tell
+from pi_bridge.testing import Call, Reply, Request, ScriptedModel
+
+_PYTHON = f"{shlex.quote(sys.executable)} -B"
+_PAUSE = 0.25  # so that there is something to watch
+
+
+def demo(*, out: Path | None = None) -> int:
+    """Watch real Pi agents fix small bugs in parallel. The model is scripted, so no key is needed.
+
+    Args:
+        out: The folder for the results and the report; a new temporary one unless given.
+    """
+    out = out or Path(tempfile.mkdtemp(prefix="pi-bridge-demo-"))
+    tell("The model in this demo is scripted. Pi, its tools, the edits and the hidden tests are real.")
+    with ScriptedModel(_play) as scripted:
+        results = batch.run(map(_task, BUGS), out, scripted.provider, scripted.model, progress=True)
+    print_report([results], Console())
+    page = out.resolve() / "report.html"
+    write_html([results], page)
+    print(f"\n{results.summary.passed} of {len(BUGS)} bugs fixed. Open the report: {page.as_uri()}")
+    if results.summary.passed != len(BUGS):
+        complain("The demo should fix every bug. The report shows what went wrong.")
+        return Status.UNFINISHED
+    return Status.DONE
+
+
+def _prompt(bug: Bug) -> str:
+    return f"test_{bug.module}.py fails. Find the bug in {bug.module}.py and fix it."
+
+
+def _task(bug: Bug) -> dict[str, Any]:
+    imports = f"from {bug.module} import *\n\n"
+    return {
+        "id": bug.module,
+        "prompt": _prompt(bug),
+        "files": {f"{bug.module}.py": bug.source, f"test_{bug.module}.py": f"{imports}assert {bug.test}\n"},
+        "check_files": {
+            "hidden_test.py": f"{imports}assert {bug.test}\nassert {bug.hidden_test}\nprint('2 tests passed')\n"
+        },
+        "check": f"{_PYTHON} hidden_test.py",
+    }
+
+
+def _play(request: Request) -> Reply:
+    bug = next(bug for bug in BUGS if _prompt(bug) == request.prompt)
+    path = f"{bug.module}.py"
+    run_test = Call("bash", {"command": f"{_PYTHON} test_{path} && echo ok"})
+    edit = Call("edit", {"path": path, "edits": [{"oldText": bug.wrong, "newText": bug.right}]})
+    text, calls = [
+        ("I'll run the test and read the code.", [run_test, Call("read", {"path": path})]),
+        (bug.cause, [edit]),
+        ("Now the test again.", [run_test]),
+        (f"Fixed {path}. {bug.cause}", []),
+    ][request.turn]
+    return Reply(text, calls=calls, delay=_PAUSE)

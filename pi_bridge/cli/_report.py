@@ -1,0 +1,48 @@
+"""``pi-bridge report`` and ``pi-bridge export``"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from rich.console import Console
+
+from pi_bridge.batch import _export
+from pi_bridge.batch._report import print_report, report_json, write_html
+from pi_bridge.batch._results import load, load_runs
+from pi_bridge.cli._output import tell
+
+
+def report(folders: list[Path], /, *, json: bool = False, html: Path | None = None) -> None:
+    """Summarise run folders. Shards of one run merge; different runs stand side by side.
+
+    Args:
+        folders: One or more folders that `run` wrote.
+        json: Print the summary as JSON.
+        html: Also write one self-contained page, with every transcript, to this file.
+    """
+    runs = load_runs(folders)
+    if html is not None:
+        write_html(runs, html)
+        tell(f"Wrote {html}")
+    if json:
+        print(report_json(runs))
+    else:
+        print_report(runs, Console())
+
+
+def export(
+    folders: list[Path],
+    /,
+    *,
+    kind: Annotated[Literal["swebench", "atif", "csv"], Parameter(name="--as")],
+    to: Path,
+) -> None:
+    """Write a run's results for another program.
+
+    Args:
+        folders: A folder that `run` wrote, or the folders of its shards.
+        kind: SWE-bench predictions, ATIF trajectories, or a table for a spreadsheet.
+        to: The file to write; for ATIF, a folder.
+    """
+    written = _export.export(load(*folders), kind, to)
+    tell(f"Wrote {written[0]}" if len(written) == 1 else f"Wrote {len(written):,} files to {to}")

@@ -1,0 +1,78 @@
+"""The command as a process: signals, terminals and pipes."""
+
+import os
+import pty
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from pi_bridge.cli import main
+from pi_bridge.testing import Reply
+from tests.batch.support import count_lines, lines, numbered, run_the_prompt, written_pids
+from tests.support import alive, wait_until
+
+RESULTS = Path("out/results.jsonl")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_the_agents_and_keeps_their_cost(scripted, command, start, tmp_path, stop):
+    rows = [{"id": "quick", "prompt": "true"}]
+    rows += [{"id": number, "prompt": f"echo $$ > {tmp_path}/{number}.pid; sleep 600"} for number in range(9)]
+    process = start(command(rows, scripted(run_the_prompt), "--sessions-per-worker", "2", "--price", "100000,0"))
+    wait_until(lambda: len(written_pids(tmp_path)) == 2)
+    process.send_signal(stop)
+    _, told = process.communicate(timeout=20)
+    assert process.returncode == 130
+    assert "same command again to resume" in told and "Traceback" not in told
+    assert not any(map(alive, written_pids(tmp_path)))
+    assert [line["id"] for line in lines(RESULTS)] == ["quick"]
+    errors = lines(Path("out/errors.jsonl"))
+    assert [(line["stop_reason"], line["usage"]["cost"]) for line in errors] == [("aborted", 1)] * 2
+
+
+def test_killed_at_random_moments_each_task_is_recorded_once(scripted, command, start):
+    server, moments = scripted(lambda _: Reply("Done.", delay=0.1)), random.Random(5)
+    arguments = command(numbered(40, check="true"), server, "--sessions-per-worker", "3")
+    for _ in range(3):
+        recorded = count_lines(RESULTS)
+        process = start(arguments)
+        wait_until(lambda recorded=recorded: count_lines(RESULTS) > recorded)
+        time.sleep(moments.uniform(0, 0.1))
+        process.kill()
+        process.wait()
+        with RESULTS.open("a") as file:
+            file.write('{"id": "t39", "sample": 0, "pas')
+    finished = {line.split('"')[3] for line in RESULTS.read_text().splitlines()[:-1]}
+    server.requests.clear()
+    assert main(arguments) == 0
+    assert Counter(line["id"] for line in lines(RESULTS)) == Counter(row["id"] for row in numbered(40))
+    assert finished.isdisjoint(request.prompt.replace("Task ", "t") for request in server.requests)
+
+
+def test_a_terminal_gets_a_live_line(scripted, command, start):
+    reader, terminal = pty.openpty()
+    server = scripted(lambda _: Reply("yes", delay=0.6))
+    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+    arguments = command(numbered(2, expect="yes"), server, "--price", "100000,0")
+    process = start(arguments, stderr=terminal, env=environment)
+    os.close(terminal)
+    shown = b""
+    with open(reader, "rb", buffering=0) as screen, suppress(OSError):
+        while chunk := screen.read(4096):
+            shown += chunk
+    assert process.wait() == 0
+    assert b"1/2 done, 1 passed, 1 running, $1.00, 0:00:" in shown and b"\x1b[2K" in shown
+
+
+def test_the_run_outlives_the_reader_of_its_progress(scripted, command, start):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = start(command(numbered(3), scripted(["Done."])), stderr=writer)
+    os.close(writer)
+    process.wait()
+    assert count_lines(RESULTS) == 3
