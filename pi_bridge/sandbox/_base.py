@@ -1,4 +1,4 @@
-"""Where the agent's built-in tools act."""
+"""What every sandbox has in common."""
 
 import abc
 from pathlib import Path

@@ -1,0 +1,56 @@
+"""A sandbox of Linux namespaces."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from pi_bridge.errors import SetupError
+from pi_bridge.types import _checks as check
+from pi_bridge.types._checks import StrPath
+
+from ._base import Sandbox
+
+
+def _paths(name: str, given: object) -> tuple[Path, ...]:
+    paths = check.items(name, given)
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"each of {name} must be a str or a path, not {type(path).__name__}")
+        if not os.fspath(path) or "\0" in check.text(f"each of {name}", os.fspath(path)):
+            raise ValueError(f"each of {name} must be a path that is not empty and has no NUL")
+    return tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in paths)
+
+
+def _read(given: Iterable[StrPath]) -> tuple[Path, ...]:
+    return tuple(check.existing("each of read", path) for path in _paths("read", given))
+
+
+def _write(given: Iterable[StrPath]) -> tuple[Path, ...]:
+    return tuple(check.existing("each of write", path) for path in _paths("write", given))
+
+
+def _hide(given: Iterable[StrPath]) -> tuple[Path, ...]:
+    return _paths("hide", given)
+
+
+@attrs.frozen
+class Bubblewrap(Sandbox):
+    """Confines the built-in tools to the working folder and a read-only system. Needs Linux and `bwrap`.
+
+    Args:
+        network: Share the host's network, its loopback servers included.
+        read: Further files and folders to show read-only, such as a virtual environment.
+        write: Further files and folders to show writable.
+        hide: Files and folders to cover, where they would be in sight.
+    """
+
+    network: bool = attrs.field(default=False, validator=check.validator(check.flag))
+    read: tuple[Path, ...] = attrs.field(default=(), converter=_read, kw_only=True)
+    write: tuple[Path, ...] = attrs.field(default=(), converter=_write, kw_only=True)
+    hide: tuple[Path, ...] = attrs.field(default=(), converter=_hide, kw_only=True)
+
+    def _spec(self, cwd: Path) -> dict[str, Any]:
+        raise SetupError("sandbox: the worker cannot enter a sandbox yet")
