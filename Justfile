@@ -40,4 +40,4 @@ humaneval FILE *ARGS: venv
 atif: venv
     test -d .cache/harbor || micromamba create -y -p "$PWD/.cache/harbor" -c conda-forge python=3.12 pip
     .cache/harbor/bin/pip install --quiet harbor
-    HARBOR_PYTHON="$PWD/.cache/harbor/bin/python" pytest tests/batch/test_export.py -k harbor
+    HARBOR_PYTHON="$PWD/.cache/harbor/bin/python" pytest tests/manual/atif.py

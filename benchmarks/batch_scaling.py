@@ -28,15 +28,21 @@ REPEATS = 3
 
 def measure(command: list[str]) -> tuple[float, float]:
     """Seconds, and the peak memory of the Python process in MB."""
-    report_peak = "import atexit, resource as r; atexit.register(lambda: print(r.getrusage(r.RUSAGE_SELF).ru_maxrss))"
+    report_peak = (
+        "import atexit, resource as r; atexit.register(lambda: print(r.getrusage(r.RUSAGE_SELF).ru_maxrss))"
+    )
     program = f"{report_peak}; import pi_bridge.cli; raise SystemExit(pi_bridge.cli.main())"
     started = time.perf_counter()
     # Through a shell that forks, or the peak would start from this process's own.
     ran = subprocess.run(
-        ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program, *command], capture_output=True, text=True
+        ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program, *command],
+        capture_output=True,
+        text=True,
     )
     assert ran.returncode == 0, ran.stderr
-    return time.perf_counter() - started, int(ran.stdout.split()[-1]) / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - started, int(ran.stdout.split()[-1]) / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
 
 
 def record_all_but_last(tasks_file: Path, out: Path) -> int:
@@ -51,7 +57,9 @@ def record_all_but_last(tasks_file: Path, out: Path) -> int:
                 (original := out / folder / "transcript.json").write_text(transcript)
             else:
                 os.link(original, out / folder / "transcript.json")
-            results.write(to_json(evolve(real, id=task.id, folder=folder, task_fingerprint=task.fingerprint)) + b"\n")
+            results.write(
+                to_json(evolve(real, id=task.id, folder=folder, task_fingerprint=task.fingerprint)) + b"\n"
+            )
         return results.tell()
 
 
@@ -60,7 +68,12 @@ def main() -> None:
     for size in SIZES:
         with ScriptedModel(["Done."]) as scripted, tempfile.TemporaryDirectory() as folder:
             tasks_file, out = Path(folder, "tasks.jsonl"), Path(folder, "out")
-            row = {"prompt": "Fix the bug. " * 20, "files": {"a.py": "x = 1\n" * 20}, "check": "true", "level": 1}
+            row = {
+                "prompt": "Fix the bug. " * 20,
+                "files": {"a.py": "x = 1\n" * 20},
+                "check": "true",
+                "level": 1,
+            }
             tasks_file.write_text("".join(json.dumps({"id": number, **row}) + "\n" for number in range(size)))
             command = ["run", str(tasks_file), "--out", str(out), "--workers", "1"]
             command += ["--base-url", scripted.provider.base_url, "--model", scripted.model.name]
@@ -78,7 +91,8 @@ def main() -> None:
             seconds, peaks = zip(*runs, strict=True)
             per_task[step].append(statistics.median(seconds) / size)
             spread = f"{statistics.median(seconds):5.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
-            print(f"{step:9} {size:7,} tasks  {spread}  {per_task[step][-1] * 1e6:4.0f} us a task  {max(peaks):4.0f} MB")
+            pace = f"{per_task[step][-1] * 1e6:4.0f} us a task"
+            print(f"{step:9} {size:7,} tasks  {spread}  {pace}  {max(peaks):4.0f} MB", flush=True)
     for step, (small, large) in per_task.items():
         print(f"{step}: ten times the tasks cost {large / small:.2f} times as much per task")
 

@@ -37,16 +37,32 @@ class Figures(NamedTuple):
 
 
 def measure(client: Any, tasks: int, delay: float) -> Figures:
-    with ScriptedModel(lambda _: Reply("Done. " * 1000, delay=delay)) as scripted, tempfile.TemporaryDirectory() as tmp:
+    with (
+        ScriptedModel(lambda _: Reply("Done. " * 1000, delay=delay)) as scripted,
+        tempfile.TemporaryDirectory() as tmp,
+    ):
         tasks_file, out = Path(tmp, "tasks.json"), Path(tmp, "out")
-        tasks_file.write_text(json.dumps([{"id": n, "prompt": "Go.", "expect": "Done"} for n in range(tasks)]))
+        tasks_file.write_text(
+            json.dumps([{"id": n, "prompt": "Go.", "expect": "Done"} for n in range(tasks)])
+        )
         command = [sys.executable, "-m", "pi_bridge", "run", str(tasks_file), "--out", str(out)]
         command += ["--base-url", scripted.provider.base_url, "--model", scripted.model.name]
-        command += ["--workers", "1", "--sessions-per-worker", str(AGENTS_EACH), "--dask", client.scheduler.address]
+        command += [
+            "--workers",
+            "1",
+            "--sessions-per-worker",
+            str(AGENTS_EACH),
+            "--dask",
+            client.scheduler.address,
+        ]
         with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as driver:
 
             def clocks() -> list[float]:
-                return [time.perf_counter(), sum(driver.cpu_times()[:2]), client.run_on_scheduler(time.thread_time)]
+                return [
+                    time.perf_counter(),
+                    sum(driver.cpu_times()[:2]),
+                    client.run_on_scheduler(time.thread_time),
+                ]
 
             while not scripted.requests:
                 assert driver.poll() is None, driver.stderr.read()
@@ -68,7 +84,9 @@ def main() -> None:
         distributed.LocalCluster(n_workers=0, threads_per_worker=1, **local) as cluster,
         distributed.Client(cluster) as client,
     ):
-        print(f"A model that takes {MODEL_SECONDS} s, {AGENTS_EACH} agents a worker, median of {REPEATS} runs:")
+        print(
+            f"A model that takes {MODEL_SECONDS} s, {AGENTS_EACH} agents a worker, median of {REPEATS} runs:"
+        )
         one_worker = 0.0
         for workers in (1, 2, 4):
             cluster.scale(workers)
@@ -83,8 +101,9 @@ def main() -> None:
         for tasks in SIZES:
             found = measure(client, tasks, 0)
             print(
-                f"  {tasks:5,} tasks  {found.tasks_per_second:.0f} tasks/s  driver {found.driver_mb:.0f} MB  CPU a task: "
-                f"driver {found.driver_ms_a_task:.1f} ms, scheduler {found.scheduler_ms_a_task:.1f} ms",
+                f"  {tasks:5,} tasks  {found.tasks_per_second:.0f} tasks/s  driver {found.driver_mb:.0f} MB  "
+                f"CPU a task: driver {found.driver_ms_a_task:.1f} ms, "
+                f"scheduler {found.scheduler_ms_a_task:.1f} ms",
                 flush=True,
             )
 

@@ -49,13 +49,17 @@ def grade(path: Path, problems: list[Problem], kind: str, flags: list[str]) -> t
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("file", type=Path)
     parser.add_argument("--sandbox", action="store_true", help="run with --sandbox bubblewrap")
     parser.add_argument("--only", choices=SOLUTIONS)
     arguments, flags = parser.parse_known_args()  # the rest goes to `pi-bridge run`
     flags += ["--sandbox", "bubblewrap"] if arguments.sandbox else []
-    with (gzip.open if arguments.file.suffix == ".gz" else open)(arguments.file, "rt", encoding="utf-8") as file:
+    with (gzip.open if arguments.file.suffix == ".gz" else open)(
+        arguments.file, "rt", encoding="utf-8"
+    ) as file:
         problems = [json.loads(line) for line in file]
 
     surprises = 0

@@ -14,6 +14,7 @@ from pi_bridge.batch._grading import BrokenCheckError, Grade, grade
 from pi_bridge.batch._recipe import Recipe
 from pi_bridge.batch._records import Artefacts, Attempt, Record
 from pi_bridge.batch._tasks import BatchTask
+from pi_bridge.batch._tasks.sources import is_remote
 from pi_bridge.errors import WorkspaceError
 from pi_bridge.types import RunResult, Task, Usage
 
@@ -61,11 +62,9 @@ class Try:
         return Usage() if self._session is None else self._session._usage
 
     async def run(self, pool: Pool) -> Attempt:
-        task = self.job.task
         try:
             with self.scope:
-                workspace = _workspace(task)
-                self._result = await pool._run(Task(task.prompt, id=task.id, workspace=workspace), self)
+                self._result = await pool._run(_pool_task(self.job.task, self._recipe), self)
         except _SetupError as error:
             return self._unscored("setup_failed", str(error))
         except BrokenCheckError as error:
@@ -81,7 +80,9 @@ class Try:
             ran = await session.exec(self.job.task.setup, timeout=SETUP_SECONDS)
             if ran.exit_code != 0:
                 _check_space(session)
-                ending = f"took over {SETUP_SECONDS} seconds" if ran.timed_out else f"exited with {ran.exit_code}"
+                ending = (
+                    f"took over {SETUP_SECONDS} seconds" if ran.timed_out else f"exited with {ran.exit_code}"
+                )
                 raise _SetupError(f"setup {ending}: {ran.output[-4000:]}".rstrip(": \n"))
 
     async def after(self, session: Session, result: RunResult[object]) -> None:
@@ -97,7 +98,10 @@ class Try:
         if result is not None and found is not None:
             attempt = self._unscored(result.stop_reason, result.error)
             record = evolve(
-                attempt.record, passed=found.passed, check_exit_code=found.exit_code, check_timed_out=found.timed_out
+                attempt.record,
+                passed=found.passed,
+                check_exit_code=found.exit_code,
+                check_timed_out=found.timed_out,
             )
             return Attempt(record, evolve(attempt.artefacts, check_output=found.output))
         if result is None or self.scope.cancelled_caught:
@@ -110,7 +114,9 @@ class Try:
         attempt = unscored(self.job, reason, error, self.usage)
         if (result := self._result) is None:
             return attempt
-        record = evolve(attempt.record, text=result.text, turns=result.turns, seconds=round(result.seconds, 3))
+        record = evolve(
+            attempt.record, text=result.text, turns=result.turns, seconds=round(result.seconds, 3)
+        )
         return Attempt(record, Artefacts(messages=result.messages, diff=result.diff), scored=False)
 
 
@@ -138,11 +144,14 @@ def is_void(attempt: Attempt) -> bool:
     return attempt.record.stop_reason == ABORTED and not attempt.record.usage.total_tokens
 
 
-def _workspace(task: BatchTask) -> Workspace:
+def _pool_task(task: BatchTask, recipe: Recipe) -> Task[object]:
     try:
-        return Workspace(files=task.files, dir=task.dir, repo=task.repo, commit=task.commit)
+        workspace = Workspace(files=task.files, dir=task.dir, repo=task.repo, commit=task.commit)
     except ValueError as error:  # it was there when the tasks were read
         raise WorkspaceError(str(error)) from None
+    if task.repo and not is_remote(task.repo):  # the original holds the later commits
+        recipe = recipe.hiding(task.repo)
+    return Task(task.prompt, id=task.id, workspace=workspace, sandbox=recipe.options.get("sandbox"))
 
 
 def _workspace_trouble(error: BaseException) -> str:

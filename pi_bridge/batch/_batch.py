@@ -43,9 +43,13 @@ class Batch:
     ) -> None:
         _check_selection(samples, first, shard, budget)
         self.out = Path(out)
-        self.recipe = recipe.with_secrets() if dask is None or send_secrets else recipe.without_secrets()
+        recipe = recipe.with_secrets() if dask is None or send_secrets else recipe.without_secrets()
         self._source = os.fspath(tasks) if isinstance(tasks, str | os.PathLike) else None
         self._template = None if template is None else Template(template)
+        # Hidden tests can be in any of these, and other samples' answers are in the run folder.
+        self.recipe = recipe.hiding(
+            *filter(None, [out, self._source, self._template and self._template.path])
+        )
         self._samples, self._first, self._shard, self._budget = samples, first, shard, budget
         self._dask = dask
         every = read_tasks(tasks, self.out, self._template, keep_rows=recipe.check is not None)
@@ -108,7 +112,9 @@ class Batch:
         lines = [f"{size}: {recorded}{tally.total - tally.done:,} to run on {self.recipe.model.name}."]
         unchecked = sum(not (task.check or task.expect or self.recipe.check) for task in self.tasks)
         if unchecked:
-            lines.append(f"No `check` or `expect` on {_count(unchecked, 'task')}: results are kept, not graded.")
+            lines.append(
+                f"No `check` or `expect` on {_count(unchecked, 'task')}: results are kept, not graded."
+            )
         if self.recipe.options.get("sandbox") is None:
             lines.append("No sandbox: agents run commands with your rights (see --sandbox).")
         return lines

@@ -2,15 +2,16 @@
 
 import traceback
 from pathlib import Path
+from unicodedata import normalize
 
 import trio
 from attrs import Factory, define
 
+from pi_bridge._core.session import Session
 from pi_bridge._workspace import write_files
 from pi_bridge.batch._recipe import Check, Recipe
 from pi_bridge.batch._tasks import BatchTask
 from pi_bridge.types import RunResult
-from pi_bridge._core.session import Session
 
 DEFAULT_CHECK_SECONDS = 300
 
@@ -49,7 +50,7 @@ async def grade(task: BatchTask, recipe: Recipe, session: Session, result: RunRe
         if ran.timed_out:
             found.notes.append(f"The check was stopped after {seconds:g} seconds.")
     if task.expect:
-        found.verdicts.append(task.expect in result.text)
+        found.verdicts.append(normalize("NFC", task.expect) in normalize("NFC", result.text))
         if not found.verdicts[-1]:
             found.notes.append(f"The final answer does not contain {task.expect!r}.")
     if recipe.check:
@@ -57,7 +58,9 @@ async def grade(task: BatchTask, recipe: Recipe, session: Session, result: RunRe
     return found
 
 
-async def _ask(check: Check, task: BatchTask, result: RunResult[object], folder: Path, seconds: float) -> bool:
+async def _ask(
+    check: Check, task: BatchTask, result: RunResult[object], folder: Path, seconds: float
+) -> bool:
     def call() -> bool:
         try:
             verdict: object = check(task.row or {}, result, folder)

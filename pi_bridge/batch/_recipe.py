@@ -10,6 +10,7 @@ from typing import Any
 from attrs import asdict, evolve, field, frozen
 
 from pi_bridge.batch._errors import InputError
+from pi_bridge.sandbox import Bubblewrap
 from pi_bridge.types import Limits, Model, Provider, RunResult
 from pi_bridge.types import _checks as checks
 from pi_bridge.types._checks import optional, validator
@@ -80,6 +81,15 @@ class Recipe:
                 "Or name the variable that holds the key on each worker: api_key_env='OPENAI_API_KEY'."
             )
         return evolve(self, provider=evolve(self.provider, api_key=""))
+
+    def hiding(self, *paths: str | os.PathLike[str]) -> "Recipe":
+        """Put these paths out of the agents' sight, if the sandbox can."""
+        sandbox = self.options.get("sandbox")
+        if not isinstance(sandbox, Bubblewrap):
+            return self
+        return evolve(
+            self, options={**self.options, "sandbox": evolve(sandbox, hide=(*sandbox.hide, *paths))}
+        )
 
     def settings(self) -> dict[str, Any]:
         """What shapes the results beside the model and the tasks. It holds no secret."""

@@ -43,14 +43,12 @@ def _prompt(bug: Bug) -> str:
 
 
 def _task(bug: Bug) -> dict[str, Any]:
-    imports = f"from {bug.module} import *\n\n"
+    test = f"from {bug.module} import *\n\nassert {bug.test}\n"
     return {
         "id": bug.module,
         "prompt": _prompt(bug),
-        "files": {f"{bug.module}.py": bug.source, f"test_{bug.module}.py": f"{imports}assert {bug.test}\n"},
-        "check_files": {
-            "hidden_test.py": f"{imports}assert {bug.test}\nassert {bug.hidden_test}\nprint('2 tests passed')\n"
-        },
+        "files": {f"{bug.module}.py": bug.source, f"test_{bug.module}.py": test},
+        "check_files": {"hidden_test.py": f"{test}assert {bug.hidden_test}\nprint('2 tests passed')\n"},
         "check": f"{_PYTHON} hidden_test.py",
     }
 

@@ -34,7 +34,7 @@ BUGS = (
     ),
     Bug(
         module="pages",
-        source="def page(items, number, size):\n    start = number * size\n    return items[start : start + size]\n",
+        source="def page(items, number, size):\n    return items[number * size :][:size]\n",
         test="page('abcde', 1, 2) == 'ab'",
         hidden_test="page('abcde', 3, 2) == 'e'",
         cause="Pages count from 1, and the slice counts from 0.",

@@ -2,12 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 from rich.console import Console
 
-import pi_bridge
 from pi_bridge._workspace.spec import without_credentials
 from pi_bridge.batch._batch import Batch
 from pi_bridge.batch._errors import InputError
@@ -17,6 +16,7 @@ from pi_bridge.batch._report import print_report
 from pi_bridge.batch._results import load
 from pi_bridge.cli._output import Status, complain, plain, tell
 from pi_bridge.errors import PiError
+from pi_bridge.sandbox import Bubblewrap
 from pi_bridge.types import Limits, Model, Price, Provider
 from pi_bridge.types._model import ApiFormat, ThinkingLevel
 
@@ -102,7 +102,7 @@ def run(
         options={
             "limits": Limits(turns=max_turns, seconds=max_seconds, cost=max_cost),
             "tools": None if tools is None else [name for name in _names([tools.lower()]) if name != "none"],
-            **_sandbox(sandbox, sandbox_network, sandbox_read or []),
+            "sandbox": _sandbox(sandbox, sandbox_network, sandbox_read or []),
         },
         workers=workers,
         sessions_per_worker=sessions_per_worker,
@@ -166,7 +166,11 @@ def _describe(batch: Batch) -> Status:
             "metadata": ", ".join(task.metadata),
         }
         lines.append("\nThe first task:")
-        lines += [f"  {name:12} " + text.strip().replace("\n", "\n" + " " * 15) for name, text in shown.items() if text]
+        lines += [
+            f"  {name:12} " + text.strip().replace("\n", "\n" + " " * 15)
+            for name, text in shown.items()
+            if text
+        ]
     print(plain("\n".join([*lines, "\nThis was a dry run: nothing was started or written."])))
     return Status.DONE
 
@@ -179,7 +183,9 @@ def _price(text: str) -> Price:
     try:
         per_input, per_output = (float(part.strip().removeprefix("$")) for part in text.split(","))
     except ValueError:
-        raise InputError(f"--price takes IN,OUT in dollars per million tokens, as in 0.5,2, not {text!r}.") from None
+        raise InputError(
+            f"--price takes IN,OUT in dollars per million tokens, as in 0.5,2, not {text!r}."
+        ) from None
     return Price(per_input, per_output)
 
 
@@ -190,9 +196,9 @@ def _shard(text: str) -> tuple[int, int]:
     return int(parts[1]), int(parts[2])
 
 
-def _sandbox(kind: str | None, network: bool, read: list[Path]) -> dict[str, Any]:
+def _sandbox(kind: str | None, network: bool, read: list[Path]) -> Bubblewrap | None:
     if kind is None:
         if network or read:
             raise InputError("--sandbox-network and --sandbox-read need --sandbox bubblewrap.")
-        return {}
-    return {"sandbox": pi_bridge.Bubblewrap(network=network, read=read)}
+        return None
+    return Bubblewrap(network=network, read=read)

@@ -68,7 +68,9 @@ def test_each_worker_runs_many_agents_on_one_thread_and_one_warm_pool(scripted, 
     def answer(request):
         if request.turn == 0:
             all_at_once.wait(60)
-            submitted.append(sum(task.state == "processing" for task in list(client.cluster.scheduler.tasks.values())))
+            submitted.append(
+                sum(task.state == "processing" for task in list(client.cluster.scheduler.tasks.values()))
+            )
         return run_the_prompt(request)
 
     done = run([{"id": number, "prompt": "echo $PPID"} for number in range(18)], scripted(answer))
@@ -86,7 +88,11 @@ def test_a_run_begun_here_is_finished_there_with_its_inputs_tools_and_check(scri
     rows = [
         {"id": "here", "prompt": "echo here"},
         {"id": "dir", "prompt": "cat a.txt; echo more >> link", "dir": str(folder)},
-        {"id": "repo", "prompt": f"cat a.txt; git cat-file -e {later} || echo more >> a.txt", "commit": first},
+        {
+            "id": "repo",
+            "prompt": f"cat a.txt; git cat-file -e {later} || echo more >> a.txt",
+            "commit": first,
+        },
     ]
     rows[2]["repo"] = str(tmp_path / "repo")
     driver = os.getpid()
@@ -100,7 +106,10 @@ def test_a_run_begun_here_is_finished_there_with_its_inputs_tools_and_check(scri
         return [Call("where"), Call("bash", {"command": request.prompt}), "Done."][request.turn]
 
     server = scripted(answer)
-    options = {"custom_tools": [where], "check": lambda row, result, folder: result.messages[2]["content"] == "true"}
+    options = {
+        "custom_tools": [where],
+        "check": lambda row, result, folder: result.messages[2]["content"] == "true",
+    }
     run(rows, server, dask=None, first=1, **options)
     done = run(rows, server, **options)
     assert {record.id: record.passed for record in done.results} == {"here": False, "dir": True, "repo": True}
@@ -161,7 +170,10 @@ def test_the_budget_covers_the_whole_cluster(scripted, run):
 def test_secrets_come_from_the_workers_unless_they_are_sent(scripted, run, client, monkeypatch, tmp_path):
     monkeypatch.setenv("WORKERS_KEY", "sk-only-the-driver-knows-this")
     monkeypatch.setenv("WORKERS_VALUE", "from-the-driver")
-    server, rows = scripted(run_the_prompt), [{"id": number, "prompt": "echo $WORKERS_VALUE"} for number in (0, 1)]
+    server, rows = (
+        scripted(run_the_prompt),
+        [{"id": number, "prompt": "echo $WORKERS_VALUE"} for number in (0, 1)],
+    )
     options = {"api_key_env": "WORKERS_KEY", "pass_env": ["WORKERS_VALUE"]}
     run(rows[:1], server, **options)
     done = run(rows, server, send_secrets=True, **options)
@@ -170,7 +182,12 @@ def test_secrets_come_from_the_workers_unless_they_are_sent(scripted, run, clien
     assert keys == ["Bearer sk-only-the-workers-know-this", "Bearer sk-only-the-driver-knows-this"]
 
     scheduler = client.cluster.scheduler
-    logs = [client.get_worker_logs(), client.get_scheduler_logs(), client.get_events(), scheduler.transition_log]
+    logs = [
+        client.get_worker_logs(),
+        client.get_scheduler_logs(),
+        client.get_events(),
+        scheduler.transition_log,
+    ]
     seen = repr(logs) + (tmp_path / "out" / "run.json").read_text()
     assert "open_station" in seen and "pi_bridge_agent" in seen
     assert not any(secret in seen for secret in ("sk-only", "from-a-worker", "from-the-driver"))
@@ -197,7 +214,9 @@ def arguments(tmp_path, rows, server, address):
 def test_ctrl_c_aborts_the_agents_on_every_worker(scripted, client, tmp_path):
     rows = [{"prompt": f"echo $$ > {tmp_path}/{number}.pid; sleep 600"} for number in range(20)]
     command = arguments(tmp_path, rows, scripted(run_the_prompt), client.scheduler.address)
-    with subprocess.Popen([sys.executable, "-m", "pi_bridge", *command, "--sessions-per-worker", "2"]) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "pi_bridge", *command, "--sessions-per-worker", "2"]
+    ) as process:
         try:
             wait_until(lambda: len(written_pids(tmp_path)) == 4, timeout=60)
             process.send_signal(signal.SIGINT)

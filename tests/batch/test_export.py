@@ -1,15 +1,12 @@
 import csv
 import json
-import os
 import subprocess
 
 import pytest
 
 from pi_bridge.batch import RunFolderError, load
 from pi_bridge.batch._export import export
-from tests.batch.recorded import SAMPLE_RUN, attempt, conversation, write_run
-
-HARBOR_PYTHON = os.environ.get("HARBOR_PYTHON")
+from tests.batch.recorded import SAMPLE_RUN, attempt, write_run
 
 
 def test_swebench_predictions_apply_with_git(tmp_path):
@@ -35,21 +32,6 @@ def test_atif_keeps_results_with_their_calls_and_counts_cached_tokens_as_prompt(
     assert call["observation"]["results"][0]["source_call_id"] == call["tool_calls"][0]["tool_call_id"]
     metrics = trajectory["final_metrics"]
     assert (metrics["total_prompt_tokens"], metrics["total_cached_tokens"]) == (220, 200)
-
-
-@pytest.mark.skipif(not HARBOR_PYTHON, reason="`just atif` runs this with Harbor installed")
-def test_harbor_accepts_every_trajectory(tmp_path):
-    talk = conversation("é\0")
-    odd = {"empty": [], "repeated call ids": talk * 2, "cut off": talk[:2], "stray result": talk[2:]}
-    run = load(write_run(tmp_path / "run", [attempt(id, messages=messages) for id, messages in odd.items()]))
-    paths = export(run, "atif", tmp_path / "odd") + export(load(SAMPLE_RUN), "atif", tmp_path / "real")
-    judge = """
-import sys
-from harbor.models.trajectories import Trajectory
-print([len(Trajectory.model_validate_json(open(path, "rb").read()).steps) for path in sys.argv[1:]])
-"""
-    steps = subprocess.check_output([HARBOR_PYTHON, "-c", judge, *paths])
-    assert json.loads(steps) == [2, 1, 6, 2, 3, 3, 3, 3]
 
 
 def test_no_csv_cell_is_a_formula(tmp_path):

@@ -1,7 +1,6 @@
 """The HTML report, in a real browser."""
 
 import os
-import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -11,8 +10,8 @@ from pi_bridge.batch._journal import to_json
 from pi_bridge.batch._report import html, write_html
 from pi_bridge.batch._results import load_runs
 from tests.batch.recorded import SAMPLE_RUN, attempt, conversation, write_run
+from tests.support import needs
 
-CHROMIUM = shutil.which("chromium")
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -21,14 +20,12 @@ QUIET = [
     "--no-first-run",
 ]
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-
 
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
-            executable_path=CHROMIUM, args=QUIET, chromium_sandbox=os.geteuid() != 0
+            executable_path=needs("chromium"), args=QUIET, chromium_sandbox=os.geteuid() != 0
         )
 
 

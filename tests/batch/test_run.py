@@ -17,7 +17,9 @@ def out(tmp_path):
 @pytest.fixture
 def run(out):
     def run(rows, server, model=PRICED, out=out, **options):
-        return batch.run(rows, out, server.provider, model, **{"workers": 1, "sessions_per_worker": 4, **options})
+        return batch.run(
+            rows, out, server.provider, model, **{"workers": 1, "sessions_per_worker": 4, **options}
+        )
 
     return run
 
@@ -51,12 +53,15 @@ def test_every_check_of_a_task_must_pass(scripted, run):
     checks = {
         "none": {},
         "expected": {"expect": 42},
+        "accent_apart": {"expect": "e\u0301"},
         "unexpected": {"expect": "43", "check": "true"},
         "failing": {"expect": "42", "check": "exit 3"},
     }
-    done = run([{"id": name, "prompt": "?", **checks[name]} for name in checks], scripted(["It is 42."]))
+    done = run(
+        [{"id": name, "prompt": "?", **checks[name]} for name in checks], scripted(["Voilà 42, café."])
+    )
     found = by_id(done.results)
-    assert [found[name].passed for name in checks] == [None, True, False, False]
+    assert [found[name].passed for name in checks] == [None, True, True, False, False]
     assert found["failing"].check_exit_code == 3
 
 
@@ -78,7 +83,8 @@ def test_an_agent_that_removes_its_folder_fails(scripted, run):
 
 
 def test_a_check_has_a_time_limit_bounded_output_and_leaves_nothing(scripted, run, tmp_path):
-    check = f"setsid sleep 600 & echo $! > {tmp_path}/check.pid; head -c 5000000 /dev/zero | tr '\\0' x; sleep 600"
+    check = f"setsid sleep 600 & echo $! > {tmp_path}/check.pid; "
+    check += "head -c 5000000 /dev/zero | tr '\\0' x; sleep 600"
     done = run([{"prompt": "p", "check": check, "check_seconds": 1.5}], scripted(["Done."]))
     [record] = done.results
     assert (record.passed, record.check_timed_out) == (False, True)
@@ -181,7 +187,9 @@ def test_rejected_credentials_stop_the_run_and_the_key_is_not_written(scripted, 
         batch.run(numbered(100), out, Provider(server.provider.base_url, key), server.model, workers=2)
     assert len(server.requests) <= 2
     assert lines(out / "errors.jsonl") and not lines(out / "results.jsonl")
-    assert key not in str(caught.value) + "".join(path.read_text() for path in out.rglob("*") if path.is_file())
+    assert key not in str(caught.value) + "".join(
+        path.read_text() for path in out.rglob("*") if path.is_file()
+    )
 
 
 def test_commands_get_a_minimal_environment_and_what_is_passed(scripted, run, monkeypatch):

@@ -70,7 +70,10 @@ def test_parquet_with_the_nulls_that_it_fills_in(tmp_path):
 
 
 def test_commas_in_a_table_of_one_column_are_text(read):
-    assert [task.prompt for task in read("t.csv", 'prompt\nOne, two\n"Three, four"\n')] == ["One, two", "Three, four"]
+    assert [task.prompt for task in read("t.csv", 'prompt\nOne, two\n"Three, four"\n')] == [
+        "One, two",
+        "Three, four",
+    ]
 
 
 def test_derived_ids_survive_reordering(tmp_path):

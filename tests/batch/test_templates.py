@@ -103,7 +103,9 @@ MBPP = {
 }
 
 
-@pytest.mark.parametrize(("name", "row", "field"), [("humaneval", HUMANEVAL, "prompt"), ("mbpp", MBPP, "text")])
+@pytest.mark.parametrize(
+    ("name", "row", "field"), [("humaneval", HUMANEVAL, "prompt"), ("mbpp", MBPP, "text")]
+)
 def test_only_a_solution_that_gets_through_the_tests_passes(scripted, tmp_path, name, row, field):
     def solve(request):
         source = list(SOLUTIONS)[int(request.prompt.split("Case ")[1][0])]
@@ -111,14 +113,21 @@ def test_only_a_solution_that_gets_through_the_tests_passes(scripted, tmp_path, 
 
     model = scripted(solve)
     rows = [{**row, "task_id": number, field: row[field] % number} for number in range(len(SOLUTIONS))]
-    done = batch.run(rows, tmp_path, model.provider, model.model, template=name, workers=1, sessions_per_worker=5)
+    done = batch.run(
+        rows, tmp_path, model.provider, model.model, template=name, workers=1, sessions_per_worker=5
+    )
     assert {int(record.id): record.passed for record in done.results} == dict(enumerate(SOLUTIONS.values()))
     assert not any("four" in request.prompt or "twice(4)" in request.prompt for request in model.requests)
 
 
 def test_swebench_yields_a_patch_against_the_base_commit(scripted, tmp_path):
     base, _ = make_repository(tmp_path / "repo")
-    row = {"instance_id": "a__b-1", "base_commit": base, "problem_statement": "It is broken.", "patch": "gold"}
+    row = {
+        "instance_id": "a__b-1",
+        "base_commit": base,
+        "problem_statement": "It is broken.",
+        "patch": "gold",
+    }
     [remote] = read_tasks([{**row, "repo": "a/b"}], tmp_path, Template("swebench"))
     assert remote.repo == "https://github.com/a/b.git"
 

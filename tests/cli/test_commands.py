@@ -105,7 +105,11 @@ def test_setup_prints_programs_that_exist(capsys):
 def test_the_demo_fixes_its_bugs_and_leaves_a_report(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     shown, told = capsys.readouterr()
-    assert "8 of 8 bugs fixed" in shown and (tmp_path / "report.html").as_uri() in shown and "scripted" in told
+    assert (
+        "8 of 8 bugs fixed" in shown and (tmp_path / "report.html").as_uri() in shown and "scripted" in told
+    )
     for transcript in tmp_path.glob("tasks/*/transcript.json"):
-        test_runs = [message for message in json.loads(transcript.read_text()) if message.get("tool_name") == "bash"]
+        test_runs = [
+            message for message in json.loads(transcript.read_text()) if message.get("tool_name") == "bash"
+        ]
         assert [run["is_error"] for run in test_runs] == [True, False]

@@ -23,7 +23,9 @@ RESULTS = Path("out/results.jsonl")
 def test_an_interrupt_ends_the_agents_and_keeps_their_cost(scripted, command, start, tmp_path, stop):
     rows = [{"id": "quick", "prompt": "true"}]
     rows += [{"id": number, "prompt": f"echo $$ > {tmp_path}/{number}.pid; sleep 600"} for number in range(9)]
-    process = start(command(rows, scripted(run_the_prompt), "--sessions-per-worker", "2", "--price", "100000,0"))
+    process = start(
+        command(rows, scripted(run_the_prompt), "--sessions-per-worker", "2", "--price", "100000,0")
+    )
     wait_until(lambda: len(written_pids(tmp_path)) == 2)
     process.send_signal(stop)
     _, told = process.communicate(timeout=20)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pi_bridge._workspace import baseline, write_files
+from pi_bridge._workspace import Workspace, baseline, create, write_files
 
 
 def contents(root):
@@ -185,9 +185,17 @@ def test_what_is_too_large_is_named_and_the_rest_applies(marked, git, monkeypatc
     assert changed_paths(old.diff()) == ["a", "log1"]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can read anything")
-def test_unreadable_files_are_named_instead_of_deleted(marked):
-    copy = marked(files={"a": "1", "locked/b": "2"})
+def test_unreadable_files_are_named_instead_of_deleted(request):
+    copy = create(Workspace(files={"a": "1", "locked/b": "2"}))
+    request.addfinalizer(copy.remove)
+    copy.mark()
+    copy.path.chmod(0o755)
     (copy.path / "a").chmod(0)
     (copy.path / "locked").chmod(0)
-    assert copy.diff() == "# Left out: a cannot be read\n# Left out: locked/ cannot be read\n"
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # root can read anything
+    try:
+        patch = copy.diff()
+    finally:
+        os.seteuid(user)
+    assert patch == "# Left out: a cannot be read\n# Left out: locked/ cannot be read\n"

@@ -137,14 +137,18 @@ class Crew:
             with trio.fail_after(ANSWER_SECONDS):
                 theirs = await self._link.call(worker, remote.identity)
             if theirs != self._identity:
-                raise InputError(f"Dask worker {worker} has pi-bridge {theirs}, not {self._identity}. {wanted}")
+                raise InputError(
+                    f"Dask worker {worker} has pi-bridge {theirs}, not {self._identity}. {wanted}"
+                )
             self._opened.add(worker)
             with trio.fail_after(SET_UP_SECONDS):
                 answer = await self._link.call(worker, remote.open_station, self._run, self._sealed_recipe)
         except InputError:
             raise
         except (ImportError, AttributeError) as error:
-            raise InputError(f"Dask worker {worker} lacks pi-bridge, or has another ({error}). {wanted}") from None
+            raise InputError(
+                f"Dask worker {worker} lacks pi-bridge, or has another ({error}). {wanted}"
+            ) from None
         except Exception as error:
             raise InputError(f"Dask worker {worker} does not answer ({str(error) or 'timed out'}).") from None
         if isinstance(answer, remote.Failure):

@@ -134,11 +134,15 @@ class Cluster:
         give_up = trio.current_time() + NO_WORKERS_SECONDS
         while not self._aborted.is_set():
             if not self._link.connected:
-                raise RunStoppedError(f"The connection to the Dask scheduler at {self._link.address} is lost.")
+                raise RunStoppedError(
+                    f"The connection to the Dask scheduler at {self._link.address} is lost."
+                )
             if self._crew.ready:
                 return self._crew.ready
             if trio.current_time() > give_up:
-                raise RunStoppedError(f"The Dask cluster has had no worker for {NO_WORKERS_SECONDS // 60} minutes.")
+                raise RunStoppedError(
+                    f"The Dask cluster has had no worker for {NO_WORKERS_SECONDS // 60} minutes."
+                )
             with trio.move_on_after(1):
                 await self._changed.wait()
         return frozenset()

@@ -54,7 +54,7 @@ def write_html(runs: Sequence[Results], path: str | os.PathLike[str]) -> None:
         ],
         rows=[_row(sample, differs=sample.record.id in comparison.differences) for sample in samples],
         details=(details(record, run.artefacts(record), room) for run, record, _ in samples),
-        style=Markup(_asset("report.css")),
+        style=Markup(_asset("report.css") + _asset("tasks.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

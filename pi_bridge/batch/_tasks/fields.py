@@ -104,7 +104,9 @@ def _files(value: object) -> dict[str, Any]:
         raise TypeError(f"{expected}, not {type(value).__name__}")
     # Parquet gives every row the paths of all rows, with null for those it does not have.
     files = check_files({path: content for path, content in value.items() if content is not None})
-    return {path: content if isinstance(content, bytes) else _text(content) for path, content in files.items()}
+    return {
+        path: content if isinstance(content, bytes) else _text(content) for path, content in files.items()
+    }
 
 
 def _seconds(value: object) -> float:

@@ -15,7 +15,7 @@ from pi_bridge.batch._errors import InputError
 from pi_bridge.batch._tasks.fields import COMMAND_FIELDS, FIELDS, FieldError
 from pi_bridge.batch._tasks.shell import bind_values, placeholder
 
-SHIPPED = Path(__file__).with_name("templates")
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("templates").glob("*.toml"))}
 
 _Render = Callable[[Mapping[str, Any]], Any]
 
@@ -25,15 +25,17 @@ class Template:
 
     def __init__(self, name_or_path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name_or_path)
+        self.path = SHIPPED.get(self.name.lower(), Path(self.name))
         self.columns: list[str] = []
         """The row fields that the template reads."""
-        entries = _read_toml(self.name)
+        entries = _read_toml(self.path)
         omitted = entries.pop("omit", [])
         if not isinstance(omitted, list):
             raise InputError(f"Template {self.name}, field omit: expected a list of row fields.")
         if unknown := [name for name in entries if name not in FIELDS]:
             raise InputError(
-                f"Template {self.name}, field {unknown[0]}: unknown. The fields are {', '.join(FIELDS)}, omit."
+                f"Template {self.name}, field {unknown[0]}: unknown. "
+                f"The fields are {', '.join(FIELDS)}, omit."
             )
         if "prompt" not in entries:
             raise InputError(f"Template {self.name}, field prompt: missing.")
@@ -72,16 +74,15 @@ class Template:
         return (lambda row: bind_values(render(row))) if field in COMMAND_FIELDS else render
 
 
-def _read_toml(name: str) -> dict[str, Any]:
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(shipped.get(name.lower(), Path(name)).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(
-            f"Cannot read template {name}: {error.strerror}. Give a TOML file or one of {', '.join(shipped)}."
+            f"Cannot read template {path}: {error.strerror}. Give a TOML file or one of {', '.join(SHIPPED)}."
         ) from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"Template {name} is not valid TOML in UTF-8: {error}.") from None
+        raise InputError(f"Template {path} is not valid TOML in UTF-8: {error}.") from None
 
 
 def _as_text(value: object) -> str:
