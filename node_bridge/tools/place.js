@@ -4,7 +4,7 @@ import { mkdirSync, symlinkSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { pi } from "../pi.js";
-import { runShell } from "./shell.js";
+import { bashTool, runShell } from "./shell.js";
 
 /** @import { ToolDefinition } from "../pi.js" */
 /** @import { Session } from "../session.js" */
@@ -13,6 +13,8 @@ import { runShell } from "./shell.js";
  * @typedef {{onData: (data: Buffer) => void, signal?: AbortSignal, timeout?: number}} ExecOptions
  *
  * @typedef {object} Place
+ * @property {string} cwd The working folder, as the tools see it.
+ * @property {import("../sandbox/resources.js").Resources} [confined] How a sandbox limits what the prompt is made from.
  * @property {(command: string, options: ExecOptions) => Promise<{exitCode: number | null}>} exec
  *   Rejects as Pi expects: with "aborted", or with "timeout:SECONDS".
  * @property {(name: string) => ToolDefinition} tool
@@ -35,7 +37,7 @@ const linked = new Set();
 /** @param {Session} session @returns {Promise<Place>} */
 export async function openPlace(session) {
   const { cwd, mark, programs, sandbox } = session.spec;
-  if (sandbox) throw new Error("This worker has no sandbox support");
+  if (sandbox) return (await import("../sandbox/place.js")).openSandbox(session);
   linkPrograms(programs);
   /** @type {string | undefined} */
   let madeTemp;
@@ -51,6 +53,7 @@ export async function openPlace(session) {
     });
   };
   return {
+    cwd,
     exec,
     tool: (name) => (name === "bash" ? bashTool(cwd, exec) : FILE_TOOLS[name](cwd)),
     close: async () => {
@@ -58,16 +61,6 @@ export async function openPlace(session) {
       if (madeTemp) await rm(session.temp, { recursive: true, force: true }).catch(() => {});
     },
   };
-}
-
-/** @param {string} cwd @param {Place["exec"]} exec @returns {ToolDefinition} */
-export function bashTool(cwd, exec) {
-  return pi.createBashToolDefinition(cwd, {
-    exposeSessionEnvironment: false,
-    operations: {
-      exec: (command, _cwd, { onData, signal, timeout }) => exec(command, { onData, signal, timeout }),
-    },
-  });
 }
 
 /** Pi looks for rg and fd in its agent folder first, which keeps them off the agent's PATH. @param {Record<string, string>} programs */

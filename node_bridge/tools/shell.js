@@ -9,13 +9,15 @@ import { kill, markCommand } from "../ownership.js";
 import { ownTurn } from "../pace.js";
 import { pi } from "../pi.js";
 
-/** @import { ExecOptions } from "./place.js" */
+/** @import { ToolDefinition } from "../pi.js" */
+/** @import { ExecOptions, Place } from "./place.js" */
 
 /** Pi logs all output to disk, so a command that never stops printing has to be stopped. */
-const MAX_OUTPUT_BYTES = 256 * 1024 * 1024;
+export const MAX_OUTPUT_BYTES = 256 * 1024 * 1024;
+export const TOO_MUCH_OUTPUT = `The command was stopped: it printed more than ${MAX_OUTPUT_BYTES} bytes.`;
 /** Linux refuses an argument over 128 KiB. */
-const MAX_INLINE_BYTES = 100_000;
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_INLINE_BYTES = 100_000;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 const LAST_OUTPUT_MS = 100;
 
 /** @type {string | undefined} */
@@ -24,6 +26,16 @@ let shell;
 export function bash() {
   shell ??= pi.getShellConfig().shell;
   return shell;
+}
+
+/** @param {string} cwd @param {Place["exec"]} exec @returns {ToolDefinition} */
+export function bashTool(cwd, exec) {
+  return pi.createBashToolDefinition(cwd, {
+    exposeSessionEnvironment: false,
+    operations: {
+      exec: (command, _cwd, { onData, signal, timeout }) => exec(command, { onData, signal, timeout }),
+    },
+  });
 }
 
 /**
@@ -60,7 +72,7 @@ export async function runShell(command, { cwd, env, mark, temp, onData, signal, 
     const receive = (data) => {
       bytes += data.length;
       if (bytes <= MAX_OUTPUT_BYTES) onData(data);
-      else stop(`The command was stopped: it printed more than ${MAX_OUTPUT_BYTES} bytes.`);
+      else stop(TOO_MUCH_OUTPUT);
     };
     const finish = () => {
       clearTimeout(timer);

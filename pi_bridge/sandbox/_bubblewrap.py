@@ -1,7 +1,9 @@
 """A sandbox of Linux namespaces."""
 
 import os
-from collections.abc import Iterable
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,10 @@ from pi_bridge.types import _checks as check
 from pi_bridge.types._checks import StrPath
 
 from ._base import Sandbox
+from ._view import View
+
+# Root would otherwise keep the capabilities to undo the mounts.
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent")
 
 
 def _paths(name: str, given: object) -> tuple[Path, ...]:
@@ -52,5 +58,28 @@ class Bubblewrap(Sandbox):
     write: tuple[Path, ...] = attrs.field(default=(), converter=_write, kw_only=True)
     hide: tuple[Path, ...] = attrs.field(default=(), converter=_hide, kw_only=True)
 
-    def _spec(self, cwd: Path) -> dict[str, Any]:
-        raise SetupError("sandbox: the worker cannot enter a sandbox yet")
+    def _spec(
+        self, cwd: Path, *, env: Mapping[str, str | None] | None = None, skills: Sequence[Path] = ()
+    ) -> dict[str, Any]:
+        program = _find_bwrap()
+        view = View(cwd, read=self.read, write=self.write, hide=self.hide, skills=skills)
+        if self.network:
+            view.show_resolver()
+        return {
+            "kind": "bubblewrap",
+            "command": [program, *_ISOLATION, *(["--share-net"] if self.network else []), *view.arguments()],
+            "mkfifo": shutil.which("mkfifo") or "/usr/bin/mkfifo",
+            "home": str(view.home),
+            "writable": [str(path) for path in (cwd, *self.write)],
+        }
+
+
+def _find_bwrap() -> str:
+    if sys.platform != "linux":
+        raise SetupError("sandbox: Bubblewrap needs Linux. Here, use CommandPrefix with a container.")
+    if program := shutil.which("bwrap"):
+        return os.path.abspath(program)
+    raise SetupError(
+        "sandbox: Bubblewrap needs the program bwrap, which is not on PATH. "
+        "Run `apt install bubblewrap`, `dnf install bubblewrap` or `conda install -c conda-forge bubblewrap`."
+    )

@@ -1,0 +1,172 @@
+/** Pi's seven tools, acting inside a sandbox. Each call gets Pi's own tool with operations bound to that call. */
+
+import { randomUUID } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { rm, stat, writeFile } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { pi } from "../pi.js";
+import { bashTool } from "../tools/shell.js";
+import * as files from "./files.js";
+import { resolveInside } from "./paths.js";
+import { find, grep } from "./search.js";
+
+/** @import { ToolDefinition } from "../pi.js" */
+/** @import { Place } from "../tools/place.js" */
+/** @import { Entrance } from "./place.js" */
+
+/** @typedef {Parameters<ToolDefinition["execute"]>} Call */
+
+/** Most files come whole with the bytes that tell an image from text. */
+const FIRST_BYTES = 256 * 1024;
+
+export class Tools {
+  /** Pi resolves a file on the host to queue its changes. This is no file there, and queues all of a session's. */
+  #standIn = `/dev/null/${randomUUID()}`;
+
+  /**
+   * @param {Entrance} entrance @param {Place["exec"]} exec
+   * @param {Record<string, string>} programs @param {string} scratch A folder on the host that the agent cannot write.
+   */
+  constructor(entrance, exec, programs, scratch) {
+    this.entrance = entrance;
+    this.exec = exec;
+    this.programs = programs;
+    this.scratch = scratch;
+  }
+
+  /** @param {string} name @returns {ToolDefinition} */
+  get(name) {
+    const { entrance, programs } = this;
+    const { cwd } = entrance;
+    /** @type {Record<string, [(cwd: string) => ToolDefinition, (call: Call) => Promise<any>]>} */
+    const tools = {
+      bash: [() => bashTool(cwd, this.exec), (call) => this.#bash(call)],
+      read: [pi.createReadToolDefinition, (call) => this.#read(call)],
+      write: [pi.createWriteToolDefinition, (call) => this.#change(pi.createWriteToolDefinition, call)],
+      edit: [pi.createEditToolDefinition, (call) => this.#change(pi.createEditToolDefinition, call)],
+      ls: [pi.createLsToolDefinition, (call) => this.#ls(call)],
+      grep: [pi.createGrepToolDefinition, (call) => answer(grep, entrance, programs.rg, call)],
+      find: [pi.createFindToolDefinition, (call) => answer(find, entrance, programs.fd, call)],
+    };
+    const [create, execute] = tools[name];
+    return { ...create(cwd), execute: (...call) => execute(call) };
+  }
+
+  /** Pi logs long output on the host and tells the model where, so the log has to move inside. @param {Call} call */
+  async #bash([id, input, signal, onUpdate, context]) {
+    /** @type {string | undefined} */
+    let log;
+    /** @param {any} update */
+    const watch = (update) => {
+      log = update.details?.fullOutputPath;
+      onUpdate?.(update);
+    };
+    const outcome = bashTool(this.entrance.cwd, this.exec).execute(id, input, signal, watch, context);
+    await outcome.catch(() => {});
+    if (!log) return outcome;
+    const inside = `${this.entrance.temp}/${basename(log)}`;
+    try {
+      const { size } = await stat(log);
+      const content = createReadStream(log).on("error", () => {});
+      await files.writeStream(this.entrance.connect, inside, content, size, signal);
+    } catch (error) {
+      const { message } = /** @type {Error} */ (error);
+      return reword(outcome, `Full output: ${log}`, `Could not save the full output: ${message}`);
+    } finally {
+      await rm(log, { force: true });
+    }
+    return reword(outcome, log, inside);
+  }
+
+  /** @param {Call} call */
+  #read([id, input, signal, onUpdate, context]) {
+    const { connect, cwd } = this.entrance;
+    let start = Buffer.alloc(0);
+    const isWhole = () => start.length < FIRST_BYTES;
+    const tool = pi.createReadToolDefinition(cwd, {
+      operations: {
+        access: async (path) => {
+          start = await files.readStart(connect, path, FIRST_BYTES, signal);
+        },
+        detectImageMimeType: () => this.#imageType(start),
+        readFile: async (path) => (isWhole() ? start : files.readFile(connect, path, signal)),
+        async *createReadStream(path) {
+          yield* isWhole() ? [start] : files.readChunks(connect, path, signal);
+        },
+      },
+    });
+    const given = /** @type {{path: string}} */ (input);
+    const path = /^@?~/.test(given.path) ? resolveInside(this.entrance, given.path) : given.path;
+    return tool.execute(id, { ...given, path }, signal, onUpdate, context);
+  }
+
+  /** Pi tells the type only of a file. @param {Buffer} start */
+  async #imageType(start) {
+    const sample = join(this.scratch, randomUUID());
+    try {
+      await writeFile(sample, start, { flag: "wx" });
+      return await pi.detectSupportedImageMimeTypeFromFile(sample);
+    } finally {
+      await rm(sample, { force: true });
+    }
+  }
+
+  /** @param {(cwd: string, options: any) => ToolDefinition} create @param {Call} call */
+  #change(create, [id, input, signal, onUpdate, context]) {
+    const { connect, cwd } = this.entrance;
+    const given = /** @type {{path: string}} */ (input);
+    const path = resolveInside(this.entrance, given.path);
+    let before = Buffer.alloc(0);
+    const operations = {
+      mkdir: async () => {},
+      access: async () => {
+        before = await files.readFile(connect, path, signal);
+      },
+      readFile: async () => before,
+      writeFile: (/** @type {string} */ _, /** @type {string} */ text) =>
+        files.writeFile(connect, path, Buffer.from(text), signal),
+    };
+    const tool = create(cwd, { operations });
+    const outcome = tool.execute(id, { ...given, path: this.#standIn }, signal, onUpdate, context);
+    return reword(outcome, this.#standIn, given.path);
+  }
+
+  /** @param {Call} call */
+  async #ls([id, input, signal, onUpdate, context]) {
+    const given = /** @type {{path?: string}} */ (input);
+    const path = resolveInside(this.entrance, given.path);
+    const { kind, isFolder } = await files.list(this.entrance.connect, path, signal);
+    const tool = pi.createLsToolDefinition(this.entrance.cwd, {
+      operations: {
+        exists: () => kind !== "missing",
+        stat: (entry) => ({
+          isDirectory: () => (entry === path ? kind !== "file" : Boolean(isFolder.get(basename(entry)))),
+        }),
+        readdir: () => {
+          if (kind === "locked") throw new Error(`EACCES: permission denied, scandir '${path}'`);
+          return [...isFolder.keys()];
+        },
+      },
+    });
+    return tool.execute(id, { ...given, path }, signal, onUpdate, context);
+  }
+}
+
+/** @param {typeof grep} search @param {Entrance} entrance @param {string} program @param {Call} call */
+async function answer(search, entrance, program, [, query, signal]) {
+  const text = await search(entrance, program, /** @type {any} */ (query), signal);
+  return { content: [{ type: "text", text }], details: undefined };
+}
+
+/** Replaces text all through a tool's result or error. @param {Promise<unknown>} outcome @param {string} from @param {string} to */
+async function reword(outcome, from, to) {
+  /** @param {string} text */
+  const swap = (text) => text.replaceAll(from, () => to);
+  try {
+    return JSON.parse(
+      JSON.stringify(await outcome, (_, value) => (typeof value === "string" ? swap(value) : value)),
+    );
+  } catch (error) {
+    throw new Error(swap(/** @type {Error} */ (error).message));
+  }
+}
