@@ -1,4 +1,4 @@
-/** Marks the processes that sessions start. pi_bridge/_core/ownership.py explains the marks. */
+/** Marks the processes that sessions start. pi_bridge/_core/workers/ownership.py explains the marks. */
 
 import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
@@ -15,10 +15,15 @@ export function markCommand(mark) {
 
 /** Kills all that this worker's sessions started, for when Python is no longer there to do it. */
 export function sweep() {
+  const done = new Set([process.pid]);
+  // A process can fork between being seen and being killed.
   for (let round = 0; round < 100; round++) {
-    const own = marked().filter(([pid, marks]) => pid !== process.pid && marks.some(isOurs));
+    const own = marked().filter(([pid, marks]) => !done.has(pid) && marks.some(isOurs));
     if (!own.length) return;
-    for (const [pid] of own) kill(pid);
+    for (const [pid] of own) {
+      kill(pid);
+      done.add(pid);
+    }
   }
 }
 

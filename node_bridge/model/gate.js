@@ -36,6 +36,7 @@ export function gatedStream(run, context, options) {
       if (!summary) run.answerEnds(message);
       run.tell({
         type: "response",
+        summary,
         usage: message.usage,
         stop: message.stopReason,
         failure: outcome.failure,

@@ -87,7 +87,9 @@ class Model:
     context_window: int | None = attrs.field(
         default=None, kw_only=True, validator=validator(optional(check.count))
     )
-    max_tokens: int | None = attrs.field(default=None, kw_only=True, validator=validator(optional(check.count)))
+    max_tokens: int | None = attrs.field(
+        default=None, kw_only=True, validator=validator(optional(check.count))
+    )
     price: Price | None = attrs.field(
         default=None,
         kw_only=True,

@@ -140,7 +140,9 @@ def _custom_tools(name: str, value: object) -> tuple[CustomTool, ...]:
 
 def _distinct(name: str, tools: list[str]) -> tuple[str, ...]:
     if len(set(tools)) < len(tools):
-        raise ValueError(f"{name} must have distinct names, but {max(tools, key=tools.count)!r} is a duplicate")
+        raise ValueError(
+            f"{name} must have distinct names, but {max(tools, key=tools.count)!r} is a duplicate"
+        )
     return tuple(tools)
 
 
@@ -163,7 +165,9 @@ def _paths(name: str, value: object) -> tuple[Path, ...]:
 
 def _resume(name: str, value: object) -> Path | list[dict[str, Any]]:
     if isinstance(value, str) and value.startswith("{"):
-        raise ValueError(f"{name} must be a session file or a snapshot; decode JSON text with json.loads first")
+        raise ValueError(
+            f"{name} must be a session file or a snapshot; decode JSON text with json.loads first"
+        )
     return from_snapshot(value) if isinstance(value, Mapping) else check.existing(name, value)
 
 

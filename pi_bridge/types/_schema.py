@@ -44,7 +44,9 @@ def _schema_shape(name: str, encoded: bytes) -> Shape:
     try:
         dialect.check_schema(schema)
     except jsonschema.SchemaError as error:
-        raise ValueError(f"{name} must be a valid JSON Schema: at {error.json_path}, {error.message}") from None
+        raise ValueError(
+            f"{name} must be a valid JSON Schema: at {error.json_path}, {error.message}"
+        ) from None
     # An empty registry keeps a remote $ref from being fetched.
     validator = dialect(schema, registry=referencing.Registry())
 

@@ -29,7 +29,11 @@ def from_snapshot(snapshot: Mapping[str, Any]) -> list[Entry]:
 def check_entries(placed: Sequence[tuple[str, Any]]) -> None:
     """Refuse damage that Pi would answer by silently dropping history. Each entry comes with its place."""
     place, header = placed[0]
-    if not isinstance(header, dict) or header.get("type") != "session" or not isinstance(header.get("id"), str):
+    if (
+        not isinstance(header, dict)
+        or header.get("type") != "session"
+        or not isinstance(header.get("id"), str)
+    ):
         raise ValueError(f"resume: {place} is not the header of a Pi session")
     version = header.get("version", 1)
     if not isinstance(version, int) or version > PI_SESSION_VERSION:

@@ -1,7 +1,7 @@
 """One piece of work for a pool."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, Unpack, overload
 
 import attrs
@@ -11,7 +11,7 @@ from pi_bridge._workspace import Workspace
 from . import _checks as check
 from ._events import ResponseEvent
 from ._images import Block, ImageSource, load_images
-from ._options import Overrides, checked
+from ._options import Options, Overrides, checked
 from ._schema import Shape, shape_of
 
 T = TypeVar("T")
@@ -31,6 +31,13 @@ class Prompt:
     def of(cls, text: object, images: object = None, output: object = None) -> "Prompt":
         shape = None if output is None else shape_of("output", output)
         return cls(check.words("the prompt (msg)", text), load_images(images), shape)
+
+
+class PoolOptions(Options, total=False):
+    recoveries: int
+    adaptive: bool
+    budget: float | None
+    on_event: OnEvent | None
 
 
 class TaskOptions(Overrides, total=False):
@@ -56,10 +63,16 @@ class Task(Generic[T_co]):
     _options: dict[str, Any] = attrs.field(repr=False)
 
     @overload
-    def __init__(self: "Task[T]", prompt: str, *, output: type[T], **options: Unpack[TaskOptions]) -> None: ...
+    def __init__(
+        self: "Task[T]", prompt: str, *, output: type[T], **options: Unpack[TaskOptions]
+    ) -> None: ...
     @overload
     def __init__(
-        self: "Task[Any]", prompt: str, *, output: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
+        self: "Task[Any]",
+        prompt: str,
+        *,
+        output: Mapping[str, Any] | None = None,
+        **options: Unpack[TaskOptions],
     ) -> None: ...
     def __init__(self, prompt: str, *, output: object = None, **options: Any) -> None:
         given_id, workspace = options.pop("id", None), options.pop("workspace", None)
@@ -83,3 +96,9 @@ def as_task(task: "str | Task[Any]") -> "Task[Any]":
     if not isinstance(task, str | Task):
         raise TypeError(f"a task must be a Task or a str, not {type(task).__name__}")
     return Task(task) if isinstance(task, str) else task
+
+
+def check_tasks(tasks: T) -> T:
+    if isinstance(tasks, str | bytes | Mapping) or not isinstance(tasks, Iterable | AsyncIterable):
+        raise TypeError(f"tasks must be a list or another iterable of tasks, not {type(tasks).__name__}")
+    return tasks

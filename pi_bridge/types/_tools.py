@@ -51,9 +51,13 @@ class _TypedTool(CustomTool):
 
 
 @overload
-def tool(fn: Callable[..., Any], /, *, name: str | None = None, description: str | None = None) -> CustomTool: ...
+def tool(
+    fn: Callable[..., Any], /, *, name: str | None = None, description: str | None = None
+) -> CustomTool: ...
 @overload
-def tool(*, name: str | None = None, description: str | None = None) -> Callable[[Callable[..., Any]], CustomTool]: ...
+def tool(
+    *, name: str | None = None, description: str | None = None
+) -> Callable[[Callable[..., Any]], CustomTool]: ...
 def tool(
     fn: Callable[..., Any] | None = None, /, *, name: str | None = None, description: str | None = None
 ) -> CustomTool | Callable[[Callable[..., Any]], CustomTool]:
@@ -94,7 +98,9 @@ def _fields(name: str, fn: Callable[..., Any], notes: Mapping[str, str | None]) 
         inline = [extra for extra in getattr(hint, "__metadata__", ()) if isinstance(extra, str)]
         if note := notes.get(key) or " ".join(inline):
             hint = Annotated[hint, msgspec.Meta(description=note)]
-        fields.append((key, hint) if parameter.default is parameter.empty else (key, hint, _default(parameter)))
+        fields.append(
+            (key, hint) if parameter.default is parameter.empty else (key, hint, _default(parameter))
+        )
     return fields
 
 

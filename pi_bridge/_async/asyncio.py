@@ -1,0 +1,76 @@
+"""The passage from an asyncio loop to the core on the background thread, and back for callbacks."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
+
+import trio
+
+from pi_bridge._async.passage import Passage
+from pi_bridge._core.runs.callbacks import in_thread, is_async
+from pi_bridge._core.site import Site
+from pi_bridge._threads import loop
+from pi_bridge._threads.loop import Errand
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class AsyncioPassage(Passage):
+    _home: asyncio.AbstractEventLoop
+    _loop: loop.Loop
+
+    async def call(self, fn: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
+        over, home = asyncio.Event(), asyncio.get_running_loop()
+
+        def notify() -> None:
+            with suppress(RuntimeError):  # the asyncio loop has closed
+                home.call_soon_threadsafe(over.set)
+
+        errand = Errand(partial(fn, *args), notify)
+        self._loop.start(errand)
+        try:
+            await over.wait()
+        except asyncio.CancelledError:
+            self._loop.soon(errand.scope.cancel)
+            await over.wait()  # if this is cancelled too, the errand unwinds unattended
+            raise
+        return errand.unwrap()
+
+    async def call_back(self, fn: Callable[[], Any]) -> Any:
+        value = fn() if is_async(fn) else await in_thread(fn)
+        if not inspect.isawaitable(value):
+            return value
+        done, token = trio.Event(), trio.lowlevel.current_trio_token()
+        future = asyncio.run_coroutine_threadsafe(_awaited(value), self._home)
+        future.add_done_callback(lambda _: token.run_sync_soon(done.set))
+        try:
+            await done.wait()
+        finally:
+            with suppress(RuntimeError):
+                future.cancel()
+        return future.result()
+
+    def soon(self, fn: Callable[[], object]) -> None:
+        self._loop.soon(fn)
+
+    @asynccontextmanager
+    async def open_site(self) -> AsyncIterator[Site]:
+        self._home, self._loop = asyncio.get_running_loop(), loop.current()
+        site = Site(self._loop.site)
+        try:
+            await self.call(site.open)
+            yield site
+        finally:
+            self.soon(site.shut)
+            await self.call(site.close)
+
+
+async def _awaited(value: Awaitable[T]) -> T:
+    try:
+        return await value
+    except SystemExit as error:  # it would end the whole asyncio loop
+        raise RuntimeError(repr(error)) from error

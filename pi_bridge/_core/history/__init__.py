@@ -1,0 +1,1 @@
+"""The conversation, mirrored in Python so that it outlives any worker."""

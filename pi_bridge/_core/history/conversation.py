@@ -1,0 +1,138 @@
+"""The mirror of one session's entries. Messages, snapshots, forks, the session file and recovery all read it."""
+
+import os
+import time
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import trio
+
+from pi_bridge._core.history import session_file
+from pi_bridge._core.history.messages import Message, branch, content_of, is_whole, pi_messages, public
+from pi_bridge._core.history.session_file import SessionFile
+from pi_bridge.types import ToolResultEvent
+from pi_bridge.types._options import Settings
+from pi_bridge.types._snapshot import PI_SESSION_VERSION, Entry
+
+INTERRUPTED = (
+    "This tool call was interrupted by a crash, so it may have run in part, in full or not at all. "
+    "It was not run again. Check its effects before you repeat it. Background processes have ended."
+)
+
+# Pi keeps state by session id, so two live sessions must not share one.
+_live_ids: set[str] = set()
+
+
+class Conversation:
+    """Entries are only ever added, so other threads may read them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._file: SessionFile | None = None
+        self._claimed: str | None = None
+        self.entries: list[Entry] = []
+        """The header, then Pi's entries."""
+        self._adopt(
+            settings.resume if isinstance(settings.resume, list) else [{"version": PI_SESSION_VERSION}]
+        )
+
+    @property
+    def id(self) -> str:
+        return str(self.entries[0]["id"])
+
+    @property
+    def path(self) -> Path | None:
+        return self._file.path if self._file else None
+
+    @property
+    def messages(self) -> list[Message]:
+        return [public(message) for message in pi_messages(branch(self.entries))]
+
+    def since(self, start: int) -> list[Message]:
+        """Pi's own messages, from that entry on."""
+        return pi_messages(self.entries[start:])
+
+    async def open(self) -> None:
+        if isinstance(source := self._settings.resume, Path):
+            await self._resume(source.resolve())
+        _live_ids.add(self.id)
+        self._claimed = self.id
+        if self._settings.persist and not self._file:
+            folder = self._settings.cwd / ".pi" / "sessions"
+            folder.mkdir(parents=True, exist_ok=True)
+            stamp = self.entries[0]["timestamp"].replace(":", "-").replace(".", "-")
+            self._file = SessionFile(folder / f"{stamp}_{self.id}.jsonl")
+
+    def append(self, entry: Entry) -> None:
+        """An OSError means that the file lags behind; the entry is kept, and saved with the next."""
+        self.entries.append(entry)
+        # As in Pi, the file appears with the first message.
+        if self._file and (entry["type"] == "message" or self._file.path.exists()):
+            self._file.save(self.entries)
+
+    def answer_open_calls(self, finished: Mapping[str, ToolResultEvent]) -> None:
+        """After a crash, give each call of the last turn a result, so that none runs again."""
+        answered = set()
+        for message in reversed(self.since(1)):
+            if message["role"] == "toolResult":
+                answered.add(message["toolCallId"])
+                continue
+            for call in content_of(message) if is_whole(message) else ():
+                if call["type"] == "toolCall" and call["id"] not in answered:
+                    lost = ToolResultEvent(call["id"], call["name"], INTERRUPTED, is_error=True)
+                    self._add_result(finished.get(call["id"], lost))
+            return
+
+    def close(self) -> None:
+        if self._claimed:
+            _live_ids.discard(self._claimed)
+            self._claimed = None
+        if self._file:
+            self._file.close()
+
+    async def _resume(self, source: Path) -> None:
+        """Go on under the file's id, and in the file itself, unless another session does."""
+        file = SessionFile(source)
+        try:
+            if self._settings.persist and source.is_file() and file.claim():
+                self._file = file
+            entries = await trio.to_thread.run_sync(session_file.read, source, abandon_on_cancel=True)
+        except OSError as error:
+            raise ValueError(f"resume: cannot read {source}: {error.strerror}") from None
+        current = entries[0].get("version") == PI_SESSION_VERSION
+        if current and entries[0]["id"] not in _live_ids and (self._file or not self._settings.persist):
+            self.entries = entries
+        else:
+            file.close()
+            self._file = None
+            self._adopt(entries)
+
+    def _adopt(self, entries: list[Entry]) -> None:
+        """Take these entries under a new header."""
+        version, cwd = entries[0].get("version", 1), str(self._settings.cwd)
+        header = {
+            "type": "session",
+            "version": version,
+            "id": str(uuid.uuid4()),
+            "timestamp": _now(),
+            "cwd": cwd,
+        }
+        self.entries = [header, *entries[1:]]
+
+    def _add_result(self, result: ToolResultEvent) -> None:
+        message = {
+            "role": "toolResult",
+            "toolCallId": result.tool_call_id,
+            "toolName": result.tool_name,
+            "content": [{"type": "text", "text": result.content}],
+            "isError": result.is_error,
+            "timestamp": int(time.time() * 1000),
+        }
+        place = {"id": os.urandom(4).hex(), "parentId": self.entries[-1]["id"], "timestamp": _now()}
+        self.append({"type": "message", **place, "message": message})
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,96 @@
+"""Pi's session files: one JSON entry to a line, header first."""
+
+import fcntl
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from pi_bridge.types._snapshot import Entry, check_entries
+
+MAX_BYTES = 2**30
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def read(path: Path) -> list[Entry]:
+    """Every entry, or an error that names the damaged line. Only a torn last line is passed over."""
+    if not path.is_file():
+        raise ValueError(f"resume must be a session file, but {path} is not a file")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"resume: {path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    lines = path.read_bytes().split(b"\n")
+    placed: list[tuple[str, Any]] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            placed.append((f"line {number} of {path}", _decode(line)))
+        except (ValueError, RecursionError) as error:
+            if number < len(lines) or not placed:
+                raise ValueError(f"resume: line {number} of {path} is not JSON in UTF-8: {error}") from None
+    if not placed:
+        raise ValueError(f"resume: {path} is empty")
+    check_entries(placed)
+    return [entry for _, entry in placed]
+
+
+def _decode(line: bytes) -> Any:
+    """Pi writes half an emoji where it has cut text, which strict JSON refuses."""
+    value = json.loads(line.decode("utf-8-sig"))
+    return msgspec.json.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+class SessionFile:
+    """Kept equal to a list of entries that only grows. A lock keeps a second session from writing to it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file: IO[bytes] | None = None
+        self._written = 0
+
+    def claim(self) -> bool:
+        """Take over an existing file, unless another session has it."""
+        self._file = self.path.open("rb")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+        return self._file is not None
+
+    def save(self, entries: Sequence[Entry]) -> None:
+        """Append what is new. Write it all at first, after a failure, or if the agent has removed the file."""
+        written, self._written = self._written, 0
+        if written and self._file and self.path.exists():
+            self._file.write(_encode_lines(entries[written:]))
+            self._file.flush()
+        else:
+            self._replace(entries)
+        self._written = len(entries)
+
+    def close(self) -> None:
+        if file := self._file:
+            self._file = None
+            with suppress(OSError):
+                file.close()
+
+    def _replace(self, entries: Sequence[Entry]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=self.path.parent, prefix=".")
+        with ExitStack() as undo:
+            undo.callback(os.unlink, draft)
+            file = undo.enter_context(open(descriptor, "wb"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(_encode_lines(entries))
+            file.flush()
+            if self.path.exists():
+                os.fsync(file)
+            os.replace(draft, self.path)
+            undo.pop_all()
+        self.close()
+        self._file = file

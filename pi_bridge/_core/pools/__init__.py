@@ -1,0 +1,1 @@
+"""Many tasks on a few workers."""

@@ -1,0 +1,98 @@
+"""A pool: warm workers, one queue of tasks, and the sessions that live among them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import trio
+
+from pi_bridge._core.pools.job import Job, Stages, Terms
+from pi_bridge._core.runs.callbacks import Caller
+from pi_bridge._core.runs.family import Lane, calling
+from pi_bridge._core.runs.meter import Meter
+from pi_bridge._core.runs.throttle import Throttles
+from pi_bridge._core.sessions.presence import describe, require_price
+from pi_bridge._core.sessions.session import Session
+from pi_bridge._core.sessions.spec import secrets_of
+from pi_bridge._core.site import Site
+from pi_bridge._core.workers.fleet import Fleet
+from pi_bridge.types import Model, PoolStatistics, Provider, RunResult, Task
+from pi_bridge.types import _checks as check
+from pi_bridge.types._options import Settings, checked
+from pi_bridge.types._task import as_task
+
+
+class Pool(Site):
+    """Its constructor, `prepare`, `session` and `statistics` only check and read, so any thread may call them."""
+
+    def __init__(
+        self,
+        within: Site,
+        caller: Caller,
+        provider: Provider,
+        model: Model,
+        workers: int,
+        sessions_per_worker: int,
+        options: Mapping[str, Any],
+    ) -> None:
+        super().__init__(within, "pool")
+        options = dict(options)
+        slots = check.count("workers", workers) * check.count("sessions_per_worker", sessions_per_worker)
+        recoveries = check.count("recoveries", options.pop("recoveries", 2), least=0)
+        on_event = check.optional(check.function)("on_event", options.pop("on_event", None))
+        self.budget.limit = check.optional(check.amount)("budget", options.pop("budget", None))
+        self.throttles = Throttles(slots, adaptive=check.flag("adaptive", options.pop("adaptive", True)))
+        self.fleet = Fleet(self.spawn, workers, sessions_per_worker)
+        self.settings = Settings.of(provider, model, options)
+        self.terms = Terms(self, Lane(slots), secrets_of(self.settings), recoveries, on_event, caller)
+        self._completed = 0
+
+    async def open(self) -> None:
+        await super().open()
+        try:
+            await self.fleet.start()
+            if option := Meter(self.settings.limits, self.budget).needs_price:
+                lease = await self.fleet.shared("session")
+                require_price(option, await describe(lease, self.settings))
+                await self.fleet.release(lease)
+        except BaseException:
+            await self.close()
+            raise
+
+    def prepare(self, task: str | Task[Any], stages: Stages | None = None) -> Job:
+        """Called from one of this pool's own tools, it makes a sub-agent."""
+        task = as_task(task)
+        elder = calling.get()
+        if elder and (elder.site is not self or (elder.over and not elder.cut_off)):
+            elder = None
+        job = Job(self.terms, task, self.settings.merged(task._options), elder, stages)
+        job.on_done.append(self._count)
+        return job
+
+    async def run(self, task: str | Task[Any], stages: Stages | None = None) -> RunResult[Any]:
+        return await self.complete(self.prepare(task, stages))
+
+    async def complete(self, job: Job) -> RunResult[Any]:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        job.submit()
+        try:
+            await job.closed.wait()
+        except BaseException:
+            await job.close()
+            raise
+        return job.outcome()
+
+    def session(self, options: Mapping[str, Any]) -> Session:
+        return Session(self, self.settings.merged(checked(options)), self.terms.secrets)
+
+    def statistics(self) -> PoolStatistics:
+        return PoolStatistics(
+            worker_pids=self.fleet.pids,
+            running=len(self.terms.lane.running),
+            queued=len(self.terms.lane.queued),
+            completed=self._completed,
+            restarts=self.fleet.restarts,
+            concurrency=self.throttles.concurrency,
+        )
+
+    def _count(self, job: Job) -> None:
+        self._completed += job.started

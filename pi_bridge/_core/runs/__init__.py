@@ -1,0 +1,1 @@
+"""One send, from its prompt to its single end."""

@@ -1,0 +1,35 @@
+"""Runs users' functions. Each façade picks a `Caller`, which says where."""
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+Caller = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+async def in_thread(fn: Callable[[], Any]) -> Any:
+    """Cancellation abandons the thread, so a stuck function holds up nothing."""
+
+    def call() -> tuple[Any]:
+        try:
+            return (fn(),)  # bare, a coroutine would be refused by trio
+        except Exception:
+            raise
+        except BaseException as error:  # sys.exit() in a tool must not end the program's other runs
+            raise RuntimeError(repr(error)) from error
+
+    # Abandoned threads would use up trio's shared limiter.
+    unlimited = trio.CapacityLimiter(math.inf)
+    return (await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=unlimited))[0]
+
+
+async def on_trio(fn: Callable[[], Any]) -> Any:
+    value = fn() if is_async(fn) else await in_thread(fn)
+    return await value if inspect.isawaitable(value) else value

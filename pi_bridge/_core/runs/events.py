@@ -1,0 +1,60 @@
+"""A run's events on their way to one reader."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+
+import trio
+
+from pi_bridge.types import ResponseEvent
+
+Item = ResponseEvent | Callable[[], None]
+"""An event, or a callback that has to run on the reader's thread."""
+
+MAX_UNREAD = 1000
+
+
+class EventQueue:
+    """Putting never waits. A reader that lags holds up only its own run's next model request.
+
+    The reader pops from `unread`, on any thread, and waits when that is empty. Waiting takes nothing,
+    so an interrupted wait loses nothing.
+    """
+
+    def __init__(self) -> None:
+        self.unread: deque[Item] = deque()
+        self._ended = False
+        self._error: BaseException | None = None
+        self._reader = trio.lowlevel.ParkingLot()
+        self._writers = trio.lowlevel.ParkingLot()
+
+    def put(self, items: Iterable[Item]) -> None:
+        self.unread.extend(items)
+        self._reader.unpark_all()
+
+    def end(self, error: BaseException | None = None) -> None:
+        self._ended, self._error = True, error
+        self._reader.unpark_all()
+
+    async def wait(self) -> bool:
+        """Until there is something to read. False at the end, after raising the run's error if it had one."""
+        self._writers.unpark_all()
+        while not self.unread and not self._ended:
+            await self._reader.park()
+        if not self.unread and (error := self._error):
+            self._error = None
+            raise error
+        return bool(self.unread)
+
+    async def caught_up(self) -> None:
+        while len(self.unread) > MAX_UNREAD:
+            await self._writers.park()
+
+
+def without_void_deltas(events: Iterable[ResponseEvent]) -> list[ResponseEvent]:
+    """Drop the deltas of each try that was started again."""
+    kept: list[ResponseEvent] = []
+    for event in events:
+        while event.type == "retry" and kept and kept[-1].type in ("text_delta", "thinking_delta"):
+            kept.pop()
+        kept.append(event)
+    return kept

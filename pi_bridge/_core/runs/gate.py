@@ -1,0 +1,67 @@
+"""The policy before every model request. It alone retries, so tries never multiply."""
+
+from collections import deque
+from collections.abc import Callable
+
+import trio
+
+from pi_bridge._core.runs.failure import Failure
+from pi_bridge._core.runs.throttle import Outcome, Throttle
+from pi_bridge._core.workers.protocol import Frame
+from pi_bridge.types import RetryEvent
+
+# A request that alone is always refused, for its size perhaps, must end some time.
+_MAX_FREE_RETRIES = 100
+
+
+class Gate:
+    def __init__(self, retries: int) -> None:
+        self.failure: Failure | None = None
+        """Of the last request, if it failed."""
+        self._retries = retries
+        self._permits: deque[tuple[Throttle, int]] = deque()
+        self._tries = self._spent = self._answers_seen = 0
+
+    def begin(self, throttle: Throttle) -> None:
+        """A new request, with all its retries to come."""
+        self.failure = None
+        self._tries = self._spent = 0
+        self._answers_seen = throttle.answers
+
+    async def back_off(self, throttle: Throttle, announce: Callable[[RetryEvent], None]) -> bool:
+        """Wait out the last failure. False when it is final."""
+        failure = self.failure
+        if failure is None or not failure.passing:
+            return failure is None
+        self._tries += 1
+        may_be_free = failure.rate_limited and self._tries <= _MAX_FREE_RETRIES
+        if may_be_free and self._spent >= self._retries:
+            await throttle.await_others(self._answers_seen)
+        if not (may_be_free and throttle.answered_since(self._answers_seen)):
+            self._spent += 1
+        if self._spent > self._retries:
+            return False
+        self._answers_seen = throttle.answers
+        announce(RetryEvent(self._tries, str(failure)))
+        await trio.sleep(failure.pause(self._tries))
+        return True
+
+    async def enter(self, throttle: Throttle) -> None:
+        self._permits.append((throttle, await throttle.acquire()))
+
+    def leave(self, response: Frame | None = None) -> None:
+        """A permit ends with the response, before any tool runs."""
+        outcome: Outcome = "other"
+        if response is not None:
+            self.failure = Failure(**response["failure"]) if response.get("failure") else None
+            if self.failure and self.failure.rate_limited:
+                outcome = "rate_limited"
+            elif response["stop"] not in ("error", "aborted"):
+                outcome = "answered"
+        if self._permits:
+            throttle, permit = self._permits.popleft()
+            throttle.release(permit, outcome)
+
+    def clear(self) -> None:
+        while self._permits:
+            self.leave()

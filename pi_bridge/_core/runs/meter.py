@@ -1,0 +1,72 @@
+"""Counts what runs use, against their limits and the pool's budget."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from pi_bridge._core.workers.protocol import Frame
+from pi_bridge.types import Limits, Usage
+from pi_bridge.types._results import StopReason
+
+# Prices add up in floating point: ten charges of 0.1 must reach a limit of 1.
+_ROUNDING = 1e-12
+
+
+@attrs.define
+class Budget:
+    """Dollars for a whole pool."""
+
+    limit: float | None = None
+    spent: float = 0.0
+
+    @property
+    def exhausted(self) -> bool:
+        return self.limit is not None and self.spent + _ROUNDING >= self.limit
+
+
+@attrs.define(eq=False)
+class Meter:
+    """One run's use. A sub-agent's counts for all its ancestors too."""
+
+    limits: Limits
+    budget: Budget
+    parent: "Meter | None" = None
+    usage: Usage = attrs.field(factory=Usage)
+    turns: int = 0
+
+    @property
+    def needs_price(self) -> str | None:
+        """The option that cannot be enforced without one."""
+        if any(meter.limits.cost is not None for meter in self._lineage()):
+            return "limits.cost"
+        return None if self.budget.limit is None else "budget"
+
+    def charge(self, used: Frame, *, priced: bool) -> None:
+        usage = Usage(
+            input_tokens=int(used["input"] or 0),
+            output_tokens=int(used["output"] or 0),
+            cache_read_tokens=int(used["cacheRead"] or 0),
+            cache_write_tokens=int(used["cacheWrite"] or 0),
+            cost=float(used["cost"]["total"] or 0) if priced else None,
+        )
+        self.budget.spent += usage.cost or 0
+        for meter in self._lineage():
+            meter.usage += usage
+
+    def reached(self) -> StopReason | None:
+        """Why no further model request may start."""
+        for meter in self._lineage():
+            limits, usage = meter.limits, meter.usage
+            if limits.tokens is not None and usage.total_tokens >= limits.tokens:
+                return "token_limit"
+            if limits.cost is not None and (usage.cost or 0) + _ROUNDING >= limits.cost:
+                return "cost_limit"
+        if self.limits.turns is not None and self.turns >= self.limits.turns:
+            return "turn_limit"
+        return "budget_exhausted" if self.budget.exhausted else None
+
+    def _lineage(self) -> Iterator["Meter"]:
+        meter: Meter | None = self
+        while meter:
+            yield meter
+            meter = meter.parent

@@ -1,0 +1,281 @@
+"""One send or compaction. It survives workers: after a crash, `pursue` takes it on from the mirror.
+
+There is one way to stop a run. `stop` keeps the first reason and sends an abort; the run then drains to
+its end frame, so that usage is kept and no late frame reaches the next run.
+"""
+
+import itertools
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import attrs
+import trio
+
+from pi_bridge._core.history.conversation import Conversation
+from pi_bridge._core.history.messages import is_whole, text_of
+from pi_bridge._core.runs.callbacks import Caller
+from pi_bridge._core.runs.calls import FINAL_ANSWER, Calls, failed
+from pi_bridge._core.runs.events import EventQueue
+from pi_bridge._core.runs.family import Family, calling
+from pi_bridge._core.runs.gate import Gate
+from pi_bridge._core.runs.meter import Meter
+from pi_bridge._core.site import Site
+from pi_bridge._core.workers.link import Link
+from pi_bridge._core.workers.protocol import Frame, FrameTooLargeError
+from pi_bridge.types import (
+    AgentEndEvent,
+    ErrorEvent,
+    Limits,
+    ResponseEvent,
+    TextDeltaEvent,
+    ThinkingDeltaEvent,
+    TurnEndEvent,
+)
+from pi_bridge.types._options import Settings
+from pi_bridge.types._results import StopReason
+from pi_bridge.types._task import Prompt
+
+MAX_OUTPUT_TRIES = 4
+_NUDGE = f"You have not handed over your answer. Call the {FINAL_ANSWER} tool now, with valid arguments."
+_ids = itertools.count(1)
+
+
+@attrs.frozen
+class Compaction:
+    instructions: str
+
+
+@attrs.frozen
+class Endpoint:
+    """What the worker knows of a session's model."""
+
+    address: tuple[str, str]
+    provider: str
+    priced: bool
+    images: bool
+    thinking: str = "off"
+
+
+class Run:
+    def __init__(
+        self,
+        site: Site,
+        settings: Settings,
+        request: Prompt | Compaction,
+        caller: Caller,
+        events: EventQueue | None = None,
+        elder: Family | None = None,
+    ) -> None:
+        self.id = next(_ids)
+        self.request, self.events = request, events
+        prompt = request if isinstance(request, Prompt) else None
+        limits = settings.limits if prompt else Limits()
+        self.meter = Meter(limits, site.budget, elder.meter if elder else None)
+        self.calls = Calls(settings, prompt.output if prompt else None, caller)
+        self.gate = Gate(settings.retries)
+        self.endpoint: Endpoint | None = None
+        self.reason: StopReason | None = None
+        self.error: str | None = None
+        self.text = ""
+        self.seconds = 0.0
+        self.deadline = math.inf
+        self.done = trio.Event()
+        self._site, self._elder = site, elder
+        self._began: float | None = None
+        self._first_entry = 0
+        self._output_tries = 0
+        self._output_problem = f"the agent did not call {FINAL_ANSWER}"
+        self._ending: Frame | None = None
+        self._exchange: _Exchange | None = None
+
+    async def pursue(self, link: Link, conversation: Conversation) -> None:
+        """Go on until there is a `reason`. Raises BridgeError if the link breaks first."""
+        if self._began is None:
+            self._began, self._first_entry = trio.current_time(), len(conversation.entries)
+            self.deadline = self._began + (self.meter.limits.seconds or math.inf)
+        try:
+            while order := self._next_order(conversation):
+                link.check()
+                await self._carry_out(link, order)
+        finally:
+            self.seconds = trio.current_time() - self._began
+            said = [
+                text_of(each) for each in conversation.since(self._first_entry) if each["role"] == "assistant"
+            ]
+            finished = self.reason == "stop" and not self.calls.answered
+            self.text = next((text for text in reversed(said) if text or finished), "")
+
+    def stop(self, reason: StopReason = "aborted", error: str | None = None) -> None:
+        if self.reason:
+            return
+        self.reason, self.error = reason, error
+        if exchange := self._exchange:
+            exchange.link.send({"type": "abort", "run": self.id})
+            exchange.scope.cancel()
+
+    def overrule(self, reason: StopReason, error: str) -> None:
+        """The work around the run has failed, however the run itself ended."""
+        self.reason, self.error = reason, error
+
+    def announce_end(self) -> None:
+        assert self.reason
+        if self.error:
+            self.emit(ErrorEvent(self.error))
+        self.emit(AgentEndEvent(self.reason, self.meter.usage))
+
+    def emit(self, event: ResponseEvent) -> None:
+        if self.events:
+            self.events.put((event,))
+
+    def receive(self, frame: Frame) -> None:
+        assert self._exchange and self.endpoint
+        match frame["type"]:
+            case "text_delta" if self.events:
+                self.events.put(map(TextDeltaEvent, frame["deltas"]))
+            case "thinking_delta" if self.events:
+                self.events.put(map(ThinkingDeltaEvent, frame["deltas"]))
+            case "gate":
+                self._ask(self._admit, frame)
+            case "approve":
+                self._ask(self.calls.approve, frame)
+            case "tool":
+                self._ask(self.calls.perform, frame)
+            case "response":
+                self.meter.charge(frame["usage"], priced=self.endpoint.priced)
+                self.meter.turns += not frame["summary"] and frame["stop"] not in ("error", "aborted")
+                self.gate.leave(frame)
+            case "tool_call":
+                self._exchange.link.started_processes |= frame["name"] == "bash"
+                self.emit(self.calls.begin(frame))
+            case "tool_result":
+                self.emit(result := self.calls.end(frame))
+                if result.is_error and self.calls.is_final_answer(result.tool_name):
+                    self._output_tries += 1
+                    self._output_problem = result.content
+            case "turn_end":
+                self.calls.finished.clear()
+                self.emit(TurnEndEvent())
+            case "end":
+                self._ending = frame
+                self._exchange.over.set()
+
+    def lose_link(self) -> None:
+        assert self._exchange
+        self._exchange.over.set()
+
+    def _next_order(self, conversation: Conversation) -> Frame | None:
+        """What the worker has to do next; or None, with `reason` set."""
+        if self.calls.answered:
+            self.stop("stop")
+        if self.reason:
+            return None
+        if isinstance(self.request, Compaction):
+            if not self._ending:
+                return {"type": "compact", "instructions": self.request.instructions}
+            self._settle(self._ending)
+            return None
+        schema = self.request.output.schema if self.request.output else None
+        order = {"type": "send", "prompt": None, "images": [], "output": schema}
+        if not (ending := self._ending):
+            if not (said := conversation.since(self._first_entry)):
+                return order | {"prompt": self.request.text, "images": self.request.images}
+            last = said[-1]
+            if last["role"] != "assistant" or last["stopReason"] == "toolUse" or not is_whole(last):
+                return order
+            ending = {"stop": last["stopReason"]}  # the crash came after the answer
+        if schema is None or ending["stop"] != "stop":
+            self._settle(ending)
+            return None
+        self._output_tries += 1
+        return None if self._out_of_output_tries() else order | {"prompt": _NUDGE}
+
+    def _settle(self, ending: Frame) -> None:
+        if ending["stop"] == "error":
+            failure = self.gate.failure
+            self.stop("error", str(failure or ending.get("error") or "The run failed."))
+        else:
+            self.stop(ending["stop"] if ending["stop"] in ("length", "aborted") else "stop")
+
+    def _out_of_output_tries(self) -> bool:
+        if self._output_tries >= MAX_OUTPUT_TRIES:
+            self.stop(
+                "invalid_output", f"No valid answer in {MAX_OUTPUT_TRIES} tries: {self._output_problem}"
+            )
+        return self.reason is not None
+
+    async def _carry_out(self, link: Link, order: Frame) -> None:
+        link.send({**order, "run": self.id})
+        family = Family(self._site, link.worker, self.meter, self._elder)
+        exchange = self._exchange = _Exchange(link, family, trio.CancelScope(deadline=self.deadline))
+        self._ending, link.listener = None, self
+        try:
+            with exchange.scope:
+                async with trio.open_nursery() as exchange.questions:
+                    try:
+                        await exchange.over.wait()
+                    finally:
+                        if not exchange.over.is_set():
+                            self.stop("time_limit" if trio.current_time() >= self.deadline else "aborted")
+                        family.over, family.cut_off = True, self.reason is not None or not self._ending
+                        exchange.scope.cancel()
+                        children = family.dismiss()
+        finally:
+            with trio.CancelScope(shield=True):
+                if not exchange.over.is_set():
+                    await link.worker.insist(exchange.over)
+                self._exchange = link.listener = None
+                self.gate.clear()
+                for child in children:
+                    await child.closed.wait()
+
+    def _ask(self, answerer: Callable[[Frame], Awaitable[Any]], frame: Frame) -> None:
+        exchange = self._exchange
+        assert exchange
+
+        async def answer() -> None:
+            calling.set(exchange.family)
+            reply = {"type": "answer", "run": self.id, "question": frame["question"]}
+            value = await answerer(frame)
+            try:
+                exchange.link.send(reply | {"value": value})
+            except FrameTooLargeError as error:
+                exchange.link.send(reply | {"value": failed(f"The tool's result was not delivered: {error}")})
+
+        if not exchange.scope.cancel_called:
+            exchange.questions.start_soon(answer)
+
+    async def _admit(self, frame: Frame) -> bool:
+        assert self.endpoint
+        throttle = self._site.throttles[self.endpoint.address]
+        if not frame["again"]:
+            self.gate.begin(throttle)
+        elif not await self.gate.back_off(throttle, self.emit):
+            return False
+        if self.events:
+            await self.events.caught_up()
+        if self._may_request(frame):
+            await self.gate.enter(throttle)
+            # Others have been spending while this one waited.
+            if self._may_request(frame):
+                return True
+            self.gate.leave()
+        return False
+
+    def _may_request(self, frame: Frame) -> bool:
+        reason = self.meter.reached()
+        # Refusing a summary that follows the final answer must not turn that answer into a failure.
+        if reason and (not frame["summary"] or isinstance(self.request, Compaction)):
+            self.stop(reason)
+        return not reason and not self._out_of_output_tries()
+
+
+@attrs.define
+class _Exchange:
+    """From one order to its end frame."""
+
+    link: Link
+    family: Family
+    scope: trio.CancelScope
+    over: trio.Event = attrs.field(factory=trio.Event)
+    questions: trio.Nursery = attrs.field(init=False)

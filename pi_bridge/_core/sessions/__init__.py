@@ -1,0 +1,1 @@
+"""A conversation, and its place on a worker."""

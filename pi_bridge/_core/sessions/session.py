@@ -1,0 +1,193 @@
+"""An interactive session: one run at a time, on one worker, with which it dies."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+import trio
+
+from pi_bridge._core.history.messages import Message
+from pi_bridge._core.runs.callbacks import Caller
+from pi_bridge._core.runs.events import EventQueue
+from pi_bridge._core.runs.meter import Meter
+from pi_bridge._core.runs.run import Compaction, Run
+from pi_bridge._core.sessions.presence import Presence, describe, require_price
+from pi_bridge._core.sessions.result import result_of
+from pi_bridge._core.site import Resident, Site, outlast
+from pi_bridge._core.workers.fleet import Lease
+from pi_bridge.errors import BridgeError, CompactionError, PiError, SessionBusyError, SessionClosedError
+from pi_bridge.types import ExecResult, RunResult, Usage
+from pi_bridge.types import _checks as check
+from pi_bridge.types._options import Settings, checked
+from pi_bridge.types._snapshot import to_snapshot
+from pi_bridge.types._task import Prompt
+
+
+class Session(Resident):
+    """Methods that are not async only check and read, so any thread may call them."""
+
+    def __init__(self, site: Site, settings: Settings, secrets: set[str] | None = None) -> None:
+        super().__init__(site)
+        self._presence = Presence(site.fleet, settings, secrets or set())
+        self._opening = trio.CancelScope()
+        self._changing = trio.Lock()
+        self._lease: Lease | None = None
+        self._usage = Usage()
+
+    @property
+    def settings(self) -> Settings:
+        return self._presence.settings
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._presence.conversation.messages
+
+    @property
+    def state(self) -> dict[str, Any]:
+        self._check_usable()
+        presence = self._presence
+        path = presence.conversation.path
+        return {
+            "model": {"provider": presence.endpoint.provider, "id": self.settings.model.name},
+            "message_count": len(self.messages),
+            "is_streaming": presence.run is not None,
+            "thinking_level": presence.endpoint.thinking,
+            "session_id": presence.conversation.id,
+            "session_file": str(path) if path else None,
+            "worker_pid": presence.link.worker.pid,
+            "usage": attrs.asdict(self._usage + presence.usage),
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        return to_snapshot(list(self._presence.conversation.entries))
+
+    def branch(self, options: Mapping[str, Any]) -> "Session":
+        """A fork, yet to be opened. It works after a crash too."""
+        if "resume" in options:
+            raise TypeError("fork takes no resume: it continues this conversation")
+        history = list(self._presence.conversation.entries)
+        return Session(
+            self.site, self.settings.merged(checked(options) | {"resume": history}), self._presence.secrets
+        )
+
+    def prepare(self, request: Prompt | Compaction, caller: Caller, events: EventQueue | None = None) -> Run:
+        return Run(self.site, self.settings, request, caller, events)
+
+    async def open(self) -> None:
+        self._move_in()
+        try:
+            async with self._changing:
+                with self._opening:
+                    await self._presence.conversation.open()
+                    fleet = self.site.fleet
+                    shares = fleet.size and not self.settings.extensions
+                    self._lease = await (fleet.shared if shares else fleet.own)("session")
+                    await self._presence.attach(self._lease)
+            self._check_usable()
+            require_price(self._needs_price, self._presence.endpoint)
+        except BaseException:
+            await self.close()
+            raise
+
+    async def start(self, run: Run) -> None:
+        """Returns once the run is under way."""
+        while (previous := self._presence.run) and previous.reason:
+            await previous.done.wait()
+        self._check_usable()
+        if previous:
+            raise SessionBusyError("The session is in a run. Wait for it, or use steer, follow_up or abort.")
+        self._presence.admit(run)
+        started = trio.Event()
+        self.site.spawn(lambda: self._drive(run, started))
+        with trio.CancelScope(shield=True):
+            await started.wait()
+
+    async def finish(self, run: Run) -> None:
+        """Abort a run of this session, unless it is over, and wait for its end."""
+        run.stop()
+        if run is self._presence.run:
+            await outlast(run.done)
+
+    def result(self, run: Run) -> RunResult[Any]:
+        conversation = self._presence.conversation
+        return result_of(run, conversation, id=conversation.id, cwd=self.settings.cwd)
+
+    async def abort(self) -> None:
+        if run := self._presence.run:
+            await self.finish(run)
+
+    async def compact(self, instructions: str, caller: Caller) -> None:
+        run = self.prepare(
+            Compaction(check.text("instructions", instructions)), caller, events := EventQueue()
+        )
+        try:
+            await self.start(run)
+            while await events.wait():
+                events.unread.clear()
+        finally:
+            await self.finish(run)
+        if run.reason not in ("stop", "aborted"):
+            raise CompactionError(f"The context was not compacted: {run.error or run.reason}")
+
+    async def enqueue(self, queue: Literal["steer", "followUp"], text: str) -> None:
+        frame = {"type": "enqueue", "queue": queue, "text": check.words("msg", text)}
+        self._check_usable()
+        run = self._presence.run
+        if not run or not await self._presence.link.request(frame | {"run": run.id}):
+            raise PiError("No run is in progress, so the message was not added. Use send.")
+
+    async def configure(self, changes: Mapping[str, Any]) -> None:
+        settings = self.settings.merged(checked(changes))
+        self._check_usable()
+        assert self._lease
+        async with self._changing:
+            self._check_usable()
+            if self._needs_price:
+                require_price(self._needs_price, await describe(self._lease, settings))
+            # Python and the worker must agree on whose key is in use.
+            with trio.CancelScope(shield=True):
+                await self._presence.configure(settings)
+
+    async def exec(self, command: str, timeout: float | None) -> ExecResult:
+        self._check_usable()
+        try:
+            return await self._presence.exec(command, timeout)
+        except PiError:
+            self._check_usable()
+            raise
+
+    @property
+    def _needs_price(self) -> str | None:
+        return Meter(self.settings.limits, self.site.budget).needs_price
+
+    def _check_usable(self) -> None:
+        if self.closing:
+            raise SessionClosedError("The session is closed.")
+        self._presence.link.check()
+
+    async def _drive(self, run: Run, started: trio.Event) -> None:
+        presence = self._presence
+        failure: Exception | None = None
+        started.set()
+        try:
+            await run.pursue(presence.link, presence.conversation)
+        except BridgeError as error:
+            run.stop("crashed")
+            failure = error
+        except ValueError as error:
+            failure = error
+        finally:
+            presence.run = None
+            self._usage += run.meter.usage
+            run.done.set()
+            if run.reason:
+                run.announce_end()
+            if run.events:
+                run.events.end(failure)
+
+    async def _wind_down(self) -> None:
+        self._opening.cancel()
+        await self.abort()
+        async with self._changing:
+            await self._presence.detach()
+        self._presence.conversation.close()

@@ -1,0 +1,101 @@
+"""Settings as the worker wants them. Whatever may be secret goes in a field of its own, which is never logged."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import trio
+
+from pi_bridge._core.runs.run import Endpoint
+from pi_bridge._core.secrets import longest_first, secrets_in
+from pi_bridge._core.workers.protocol import Frame
+from pi_bridge._runtime import find_search_tools
+from pi_bridge.types import Model, Provider
+from pi_bridge.types._options import Settings
+
+
+async def session_spec(settings: Settings, scratch: Path | None) -> Frame:
+    programs = sandbox = None
+    if "grep" in settings.tools or "find" in settings.tools:
+        rg, fd = await trio.to_thread.run_sync(find_search_tools, abandon_on_cancel=True)
+        programs = {"rg": str(rg), "fd": str(fd)}
+    if settings.sandbox:
+        sandbox = await trio.to_thread.run_sync(settings.sandbox._spec, settings.cwd, abandon_on_cancel=True)
+    context_files = settings.context_files
+    return {
+        "endpoint": endpoint_spec(settings.provider, settings.model),
+        "cwd": str(settings.cwd),
+        "scratch": str(scratch) if scratch else None,
+        "system_prompt": settings.system_prompt,
+        "tools": settings.tools,
+        "custom_tools": [
+            {"name": tool.name, "description": tool.description, "parameters": tool._shape().schema}
+            for tool in settings.custom_tools
+        ],
+        "programs": programs or {},
+        "approve": bool(settings.approve),
+        "stall_timeout": settings.stall_timeout,
+        "skills": list(map(str, settings.skills)),
+        "extensions": list(map(str, settings.extensions)),
+        "context_files": context_files if isinstance(context_files, bool) else list(map(str, context_files)),
+        "sandbox": sandbox,
+    }
+
+
+def endpoint_spec(provider: Provider, model: Model) -> Frame:
+    price = model.price
+    return {
+        "base_url": provider.base_url,
+        "name": model.name,
+        "api_format": model.api_format,
+        "thinking": model.thinking or "off",
+        "context_window": model.context_window,
+        "max_tokens": model.max_tokens,
+        "price": price
+        and {
+            "input": price.input,
+            "output": price.output,
+            "cacheRead": price.input if price.cache_read is None else price.cache_read,
+            "cacheWrite": price.input if price.cache_write is None else price.cache_write,
+        },
+        "sampling": model.sampling and dict(model.sampling),
+        "supports_images": model.supports_images,
+        "compat": model.compat and dict(model.compat),
+    }
+
+
+def endpoint_of(provider: Provider, model: Model, described: Frame) -> Endpoint:
+    return Endpoint(
+        (provider.base_url, model.name),
+        described["provider"],
+        described["priced"],
+        described["images"],
+        described.get("thinking", "off"),
+    )
+
+
+def secrets_of(settings: Settings) -> set[str]:
+    found = secrets_in(settings.provider.api_key, settings.provider.headers)
+    for server in settings.mcp_servers.values():
+        found |= secrets_in("", server.get("headers"))
+    return found
+
+
+def secrets_spec(settings: Settings, secrets: Collection[str]) -> Frame:
+    return {
+        "api_key": settings.provider.api_key,
+        "headers": dict(settings.provider.headers or {}),
+        "masks": longest_first(secrets),
+        "env": _environment(settings, {settings.provider.api_key, *secrets} - {""}),
+        "mcp_servers": settings.mcp_servers,
+    }
+
+
+def _environment(settings: Settings, withheld: set[str]) -> dict[str, str]:
+    inherited = {
+        name.decode(errors="replace"): value.decode(errors="replace")
+        for name, value in (os.environb.items() if settings.inherit_env else ())
+    }
+    inherited.pop("TMPDIR", None)  # the session has its own, which goes with it
+    harmless = {name: value for name, value in inherited.items() if value.strip() not in withheld}
+    return {name: value for name, value in {**harmless, **settings.env}.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Node processes: starting them, talking to them, replacing them, cleaning up after them."""

@@ -1,0 +1,219 @@
+"""Keeps shared workers running, starts extra ones, and says which worker a session gets."""
+
+import copy
+import os
+import resource
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+import attrs
+import trio
+
+from pi_bridge._core.workers.framelog import FrameLog
+from pi_bridge._core.workers.process import Process
+from pi_bridge._core.workers.worker import Worker
+from pi_bridge._runtime import find_runtime
+from pi_bridge.errors import BridgeError, PiError, SetupError
+
+Kind = Literal["task", "session", "sub-agent"]
+Spawn = Callable[[Callable[[], Awaitable[object]]], None]
+
+RETIRE_BYTES, RETIRE_BYTES_PER_SLOT = 768 * 2**20, 2 * 2**20
+_DESCRIPTORS_PER_SESSION, _DESCRIPTORS_PER_WORKER, _SPARE_DESCRIPTORS = 4, 4, 64
+_MAX_QUARANTINED = 16
+_MAX_FAILED_STARTS = 5
+_HEALTHY_SECONDS, _FIRST_PAUSE, _LONGEST_PAUSE = 5, 0.1, 10
+
+
+@attrs.frozen(eq=False)
+class Lease:
+    worker: Worker
+    kind: Kind
+    quarantined: bool = False
+
+
+class Fleet:
+    """With `size` zero there are no shared workers, and every session gets its own."""
+
+    def __init__(self, spawn: Spawn, size: int = 0, slots_each: int = 1) -> None:
+        _check_descriptors(size, slots_each)
+        self.size, self._slots_each, self._spawn = size, slots_each, spawn
+        self.restarts = 0
+        self.failure: BridgeError | None = None
+        self._workers: dict[Worker, None] = {}
+        self._shared: dict[Worker, trio.Event] = {}
+        """Each with the event that tells its keeper to start the next."""
+        self._keeping = trio.CancelScope()
+        self._kept: trio.Event | None = None
+        self._vacancy = trio.lowlevel.ParkingLot()
+        self._starts = trio.Semaphore(2 * (os.cpu_count() or 1) + 2)
+        self._quarantine = trio.Semaphore(max(size, _MAX_QUARANTINED))
+
+    @property
+    def pids(self) -> list[int]:
+        return [worker.pid for worker in list(self._workers) if worker.alive and worker.greeted]
+
+    async def start(self) -> None:
+        """Returns once all shared workers are up."""
+        self._kept = trio.Event()
+        self._spawn(self._keep_all)
+        while len(self._shared) < self.size:
+            await self._wait_for_vacancy()
+
+    async def shared(self, kind: Kind) -> Lease:
+        """The least loaded worker. Only a task needs a free slot on it."""
+        while self.failure or not (
+            free := [
+                worker
+                for worker in self._shared
+                if worker.alive and (kind != "task" or worker.load["task"] < self._slots_each)
+            ]
+        ):
+            await self._wait_for_vacancy()
+        return self.on(min(free, key=lambda worker: worker.load.total()), kind)
+
+    async def own(self, kind: Kind, *, quarantined: bool = False) -> Lease:
+        """An extra worker, which ends with its leases. Only so many suspects of crashes get one at a time."""
+        if quarantined:
+            await self._quarantine.acquire()
+        try:
+            return attrs.evolve(self.on(await self._launch(), kind), quarantined=quarantined)
+        except BaseException:
+            if quarantined:
+                self._quarantine.release()
+            raise
+
+    def on(self, worker: Worker, kind: Kind) -> Lease:
+        if worker.load.total() >= (most := _most_sessions()):
+            raise PiError(
+                f"A worker has descriptors for {most} sessions: add workers, or raise `ulimit -Hn`."
+            )
+        worker.load[kind] += 1
+        return Lease(worker, kind)
+
+    def outlives(self, lease: Lease) -> bool:
+        return lease.worker in self._shared or lease.worker.load.total() > 1
+
+    async def release(self, lease: Lease) -> None:
+        worker = lease.worker
+        worker.load[lease.kind] -= 1
+        if (
+            worker.rss > RETIRE_BYTES + RETIRE_BYTES_PER_SLOT * self._slots_each
+            and not worker.load["session"]
+        ):
+            self._replace(worker)
+        if lease.quarantined:
+            self._quarantine.release()
+        self._vacancy.unpark()
+        if worker not in self._shared and not worker.load.total():
+            await _stop(worker)
+
+    async def close(self) -> None:
+        self._keeping.cancel()
+        if self._kept:
+            await self._kept.wait()
+        await _stop(*self._workers)
+
+    async def _wait_for_vacancy(self) -> None:
+        if self.failure:
+            raise copy.copy(self.failure)
+        await self._vacancy.park()
+
+    async def _keep_all(self) -> None:
+        assert self._kept
+        try:
+            with self._keeping:
+                async with trio.open_nursery() as keepers:
+                    for _ in range(self.size):
+                        keepers.start_soon(self._keep_one)
+        finally:
+            self.failure = self.failure or BridgeError("The pool is closed.")
+            self._vacancy.unpark_all()
+            self._kept.set()
+
+    async def _keep_one(self) -> None:
+        starts_left, pause = 1, 0.0
+        while True:
+            try:
+                worker = await self._launch()
+            except BridgeError as error:
+                if not (starts_left := starts_left - 1):
+                    self.failure = error
+                    return self._keeping.cancel()
+            else:
+                starts_left, born = _MAX_FAILED_STARTS, trio.current_time()
+                replaced = self._shared[worker] = trio.Event()
+                self._vacancy.unpark_all()
+                await replaced.wait()
+                self.restarts += worker.death is not None
+                if worker.rss or trio.current_time() - born > _HEALTHY_SECONDS:
+                    pause = 0
+            await trio.sleep(pause)
+            pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+
+    def _replace(self, worker: Worker) -> None:
+        """Its successor starts now, while it finishes the tasks that it has."""
+        if replaced := self._shared.pop(worker, None):
+            replaced.set()
+
+    async def _launch(self) -> Worker:
+        async with self._starts:
+            runtime = await trio.to_thread.run_sync(find_runtime, abandon_on_cancel=True)
+            log = FrameLog()
+            try:
+                worker = Worker(await Process.start(runtime), log)
+            except SetupError:
+                log.close()
+                raise
+            self._workers[worker] = None
+            self._spawn(lambda: self._serve(worker))
+            try:
+                await worker.settled.wait()
+            except BaseException:
+                await _stop(worker)
+                raise
+        if death := worker.death:
+            raise SetupError(
+                f"A worker could not start. {death}", exit_status=death.exit_status, stderr=death.stderr
+            )
+        return worker
+
+    async def _serve(self, worker: Worker) -> None:
+        try:
+            await worker.serve()
+        finally:
+            del self._workers[worker]
+            self._replace(worker)
+
+
+async def _stop(*workers: Worker) -> None:
+    for worker in workers:
+        worker.stop()
+    with trio.CancelScope(shield=True):
+        for worker in workers:
+            await worker.gone.wait()
+
+
+def _most_sessions() -> int:
+    """Node raises its own limit to the hard one."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return (
+        2**20 if hard == resource.RLIM_INFINITY else (hard - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_SESSION
+    )
+
+
+def _check_descriptors(size: int, slots_each: int) -> None:
+    if not size:
+        return
+    if slots_each > (most := _most_sessions()):
+        raise ValueError(
+            f"sessions_per_worker must be at most {most} under this limit on open file descriptors, "
+            f"not {slots_each}: use more workers, or raise `ulimit -Hn`"
+        )
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if soft != resource.RLIM_INFINITY and size > (
+        most := (soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_WORKER
+    ):
+        raise ValueError(
+            f"workers must be at most {most} under this limit on open file descriptors, not {size}: raise `ulimit -n`"
+        )

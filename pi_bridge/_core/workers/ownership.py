@@ -1,0 +1,100 @@
+"""Proves which processes a session started, and kills them.
+
+Each worker draws a random block of numbers, and gives one to each of its sessions as a mark. On Linux a
+command carries the mark as its limit on file locks, which the kernel no longer enforces. Children inherit
+it through `setsid`, double forks and a cleared environment, and cannot raise it. A bridge that runs inside an
+agent's command marks only the soft limit, so that the outer mark stays. Elsewhere the mark is a variable.
+"""
+
+import itertools
+import os
+import resource
+import sys
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from random import SystemRandom
+from typing import Literal
+
+import trio
+
+Method = Literal["limit", "soft-limit", "environment"]
+
+VARIABLE = "PI_BRIDGE_OWNER"
+_RLIMIT_LOCKS = 10
+_BLOCK = 2**20
+_OUTER, _NESTED = 2**61, 2**60
+_ROUNDS, _PAUSE_SECONDS = 400, 0.005
+
+
+def best_method() -> Method:
+    if sys.platform != "linux":
+        return "environment"
+    hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
+    if hard == resource.RLIM_INFINITY:
+        return "limit"
+    return "soft-limit" if hard >= _OUTER else "environment"
+
+
+class Marks:
+    """One worker's block. The first number marks the worker itself, and so what its extensions start."""
+
+    def __init__(self) -> None:
+        self.method = best_method()
+        floor = _NESTED if self.method == "soft-limit" else _OUTER
+        first = SystemRandom().randrange(floor, 2 * floor, _BLOCK)
+        self.block = range(first, first + _BLOCK)
+        self._turns = itertools.count()
+        self._taken: set[int] = set()
+
+    def take(self) -> int:
+        candidates = (self.block[1 + turn % (_BLOCK - 1)] for turn in self._turns)
+        mark = next(mark for mark in candidates if mark not in self._taken)
+        self._taken.add(mark)
+        return mark
+
+    def give_back(self, mark: int) -> None:
+        self._taken.discard(mark)
+
+    def mark_worker(self, pid: int) -> None:
+        if sys.platform == "linux" and self.method != "environment":
+            with suppress(OSError):
+                resource.prlimit(pid, _RLIMIT_LOCKS, (self.block[0], resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+    async def sweep(self, marks: Container[int]) -> None:
+        """Kill until none is left, since a process can fork between being seen and being killed."""
+        for _ in range(_ROUNDS):
+            if not [pid for pid in _pids() if self._carries(pid, marks) and self._kill(pid, marks)]:
+                return
+            await trio.sleep(_PAUSE_SECONDS)
+
+    def _carries(self, pid: int, marks: Container[int]) -> bool:
+        if sys.platform == "linux" and self.method != "environment":
+            try:
+                soft, hard = resource.prlimit(pid, _RLIMIT_LOCKS)
+            except OSError:
+                return False
+            return soft in marks or hard in marks
+        import psutil
+
+        with suppress(psutil.Error, OSError, KeyError, ValueError):
+            return int(psutil.Process(pid).environ()[VARIABLE]) in marks
+        return False
+
+    def _kill(self, pid: int, marks: Container[int]) -> bool:
+        import psutil  # slow to import, and most sessions leave nothing
+
+        with suppress(psutil.Error):
+            # psutil pins the process first, so a reused id is never hit.
+            process = psutil.Process(pid)
+            if self._carries(pid, marks):
+                process.kill()
+                return process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+
+def _pids() -> Iterator[int]:
+    if sys.platform == "linux":
+        return (int(name) for name in os.listdir("/proc") if name.isdigit())
+    import psutil
+
+    return iter(psutil.pids())

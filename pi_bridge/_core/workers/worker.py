@@ -1,0 +1,215 @@
+"""One worker's life: frames in and out, a heartbeat, and its death as state."""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import trio
+
+from pi_bridge._core.secrets import mask
+from pi_bridge._core.workers import protocol
+from pi_bridge._core.workers.framelog import FrameLog
+from pi_bridge._core.workers.process import Process, describe_exit
+from pi_bridge._core.workers.protocol import Frame
+from pi_bridge.errors import BridgeError
+
+# Patience is counted in beats, never in elapsed time: Python itself may have been suspended.
+BEAT_SECONDS = 1.0
+_BEATS_SUSPENDED, _BEATS_SILENT, _BEATS_STARTING, _BEATS_ABORTING = 3, 30, 120, 15
+_EXIT_SECONDS = 5
+_READ_BYTES = 256 * 1024
+
+
+class RefusedError(Exception):
+    """The worker answered a request with an error."""
+
+
+class Tenant(Protocol):
+    """A session, as its worker sees it. Neither method may wait."""
+
+    secrets: set[str]
+
+    def receive(self, frame: Frame) -> None: ...
+    def fail(self, error: BridgeError) -> None: ...
+
+
+class Worker:
+    def __init__(self, process: Process, log: FrameLog) -> None:
+        self.pid, self.marks = process.pid, process.marks
+        self.tenants: dict[int, Tenant] = {}
+        self.load: Counter[str] = Counter()
+        """The fleet's count of leases, by kind."""
+        self.rss = 0
+        """Bytes of memory when a session last closed."""
+        self.alive = True
+        self.greeted = False
+        self.died_shared = False
+        self.death: BridgeError | None = None
+        self.settled = trio.Event()
+        """Set once it has greeted, or is gone."""
+        self.gone = trio.Event()
+        """Set once it has exited and all that it started is dead."""
+        self._process, self._log = process, log
+        self._life = trio.CancelScope()
+        self._verdict: str | None = None
+        self._heard = False
+        self._unsent = bytearray()
+        self._backlog = trio.lowlevel.ParkingLot()
+        self._requests = itertools.count(1)
+        self._awaited: dict[int, Callable[[Frame], None]] = {}
+
+    async def serve(self) -> None:
+        """Runs until the worker is gone."""
+        try:
+            with self._life:
+                async with trio.open_nursery() as nursery:
+                    for duty in (self._write_backlog, self._beat, self._process.collect_output):
+                        nursery.start_soon(duty)
+                    await self._read()
+                    nursery.cancel_scope.cancel()
+        finally:
+            self.alive = False
+            self.died_shared = self.load["task"] + self.load["session"] > 1
+            graceful = self.greeted and not self._verdict
+            self._bury(await self._process.end(_EXIT_SECONDS if graceful else 0))
+
+    def stop(self) -> None:
+        self.alive = False
+        self._life.cancel()
+
+    def send(self, *frames: Frame) -> None:
+        """Never waits. Frames for a dead worker are dropped: its tenants are about to hear of it."""
+        data = b"".join(map(protocol.encode, frames))
+        if not self.alive:
+            return
+        if self._log.wanted:
+            self._note("frame_sent", frames)
+        if not self._unsent:
+            data = data[self._write(data) :]
+        if data:
+            self._unsent += data
+            self._backlog.unpark()
+
+    async def request(self, frame: Frame, *, after: tuple[Frame, ...] = ()) -> Any:
+        """Send the frames `after`, then `frame`, which gains its `request` number; wait for the reply's value."""
+        if self.death:
+            raise copy.copy(self.death)
+        number = frame["request"] = next(self._requests)
+        reply: Frame = {}
+        answered = trio.Event()
+
+        def deliver(answer: Frame) -> None:
+            reply.update(answer)
+            answered.set()
+
+        self.send(*after, frame)
+        self._awaited[number] = deliver
+        try:
+            await answered.wait()
+        finally:
+            del self._awaited[number]
+        if not reply and self.death:
+            raise copy.copy(self.death)
+        if "error" in reply:
+            raise RefusedError(reply["error"])
+        return reply.get("value")
+
+    async def insist(self, ended: trio.Event) -> None:
+        """Wait for an aborted run to end. A worker that will not end it is frozen."""
+        for _ in range(_BEATS_ABORTING):
+            with trio.move_on_after(BEAT_SECONDS):
+                return await ended.wait()
+        self._condemn("did not answer an abort")
+        await ended.wait()
+
+    async def _read(self) -> None:
+        decoder = protocol.Decoder()
+        while True:
+            await trio.lowlevel.wait_readable(self._process.socket)
+            try:
+                data = self._process.socket.recv(_READ_BYTES)
+            except BlockingIOError:
+                continue
+            except OSError:
+                data = b""
+            if not data:
+                with trio.move_on_after(1):  # for its own exit status, not that of our signal
+                    await self._process.exited()
+                return
+            self._heard = True
+            try:
+                frames = decoder.feed(data)
+                if self._log.wanted:
+                    self._note("frame_received", frames)
+                for frame in frames:
+                    self._route(frame)
+            except Exception as error:
+                self._verdict = f"broke the protocol ({type(error).__name__}: {error})"
+                return
+
+    def _route(self, frame: Frame) -> None:
+        if frame["type"] == "reply":
+            if deliver := self._awaited.get(frame["request"]):
+                deliver(frame)
+        elif frame["type"] == "hello":
+            if frame["protocol"] != protocol.VERSION:
+                raise protocol.ProtocolError(f"it speaks version {frame['protocol']}, not {protocol.VERSION}")
+            self.greeted = True
+            self.settled.set()
+        elif tenant := self.tenants.get(frame.get("session", 0)):
+            tenant.receive(frame)
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            return self._process.socket.send(data)
+        except BlockingIOError:
+            return 0
+        except OSError:  # the reader is about to find out why
+            return len(data)
+
+    async def _write_backlog(self) -> None:
+        while True:
+            if not self._unsent:
+                await self._backlog.park()
+            await trio.lowlevel.wait_writable(self._process.socket)
+            del self._unsent[: self._write(self._unsent)]
+
+    async def _beat(self) -> None:
+        missed = 0
+        while True:
+            await trio.sleep(BEAT_SECONDS)
+            missed = 0 if self._heard else missed + 1
+            self._heard = False
+            patience = _BEATS_SILENT if self.greeted else _BEATS_STARTING
+            if missed >= patience or (missed >= _BEATS_SUSPENDED and self._process.is_suspended):
+                return self._condemn(f"froze: it missed {missed} pings")
+            self.send({"type": "ping"})
+
+    def _condemn(self, verdict: str) -> None:
+        """Kill it. The reader goes on to the end, so that no finished message is lost."""
+        self._verdict = self._verdict or verdict
+        self.alive = False
+        self._process.kill()
+        self._life.relative_deadline = _EXIT_SECONDS
+
+    def _bury(self, status: int) -> None:
+        secrets = set().union(*(tenant.secrets for tenant in self.tenants.values()))
+        output = mask(self._process.output, secrets)
+        fate = f"{self._verdict}, and was killed" if self._verdict else describe_exit(status)
+        message = f"The worker (pid {self.pid}) {mask(fate, secrets)}."
+        message += f" It printed:\n{output}" if output else ""
+        self.death = BridgeError(message, exit_status=status, stderr=output)
+        self._log.close()
+        for deliver in list(self._awaited.values()):
+            deliver({})
+        for tenant in list(self.tenants.values()):
+            tenant.fail(self.death)
+        self.settled.set()
+        self.gone.set()
+
+    def _note(self, event: str, frames: list[Frame] | tuple[Frame, ...]) -> None:
+        for frame in frames:
+            tenant = self.tenants.get(frame.get("session", 0))
+            self._log.write(event, self.pid, frame, tenant.secrets if tenant else ())

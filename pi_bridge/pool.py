@@ -1,0 +1,135 @@
+"""`PiPool`: many agents, blocking."""
+
+import weakref
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from pi_bridge._core.pools.job import Job
+from pi_bridge._core.pools.pool import Pool
+from pi_bridge._core.pools.window import Window
+from pi_bridge._threads import futures, loop
+from pi_bridge._threads.callers import in_any_thread, refuse_async
+from pi_bridge.errors import SessionClosedError
+from pi_bridge.session import PiSession
+from pi_bridge.types import Model, PoolStatistics, Provider, RunResult, Task
+from pi_bridge.types import _checks as check
+from pi_bridge.types._options import Overrides
+from pi_bridge.types._task import PoolOptions, check_tasks
+
+__all__ = ["PiPool"]
+
+T = TypeVar("T")
+
+
+class PiPool:
+    """Runs tasks on warm workers, each in a fresh session. Thread-safe.
+
+    At most `workers * sessions_per_worker` tasks run at once; the rest wait, first in first out.
+    The end of a `with` block waits for submitted tasks, unless an exception ends it.
+    """
+
+    def __init__(
+        self,
+        provider: Provider,
+        model: Model,
+        workers: int = 4,
+        sessions_per_worker: int = 1,
+        **options: Unpack[PoolOptions],
+    ) -> None:
+        self._loop = loop.current()
+        core = self._core = Pool(
+            self._loop.site, in_any_thread, provider, model, workers, sessions_per_worker, options
+        )
+        refuse_async(core.settings.callbacks() | {"on_event": core.terms.on_event})
+        self._pending: set[Future[RunResult[Any]]] = set()
+        release = weakref.finalize(self, self._loop.soon, core.shut)
+        release.atexit = False
+        try:
+            self._loop.call(core.open)
+        except BaseException:
+            release()
+            raise
+
+    @overload
+    def run(self, task: Task[T]) -> RunResult[T]: ...
+    @overload
+    def run(self, task: str) -> RunResult[Any]: ...
+    def run(self, task: str | Task[Any]) -> RunResult[Any]:
+        """Block until the task has ended. A failed task is a result too."""
+        return self._loop.call(self._core.complete, self._prepare(task))
+
+    @overload
+    def submit(self, task: Task[T]) -> Future[RunResult[T]]: ...
+    @overload
+    def submit(self, task: str) -> Future[RunResult[Any]]: ...
+    def submit(self, task: str | Task[Any]) -> Future[RunResult[Any]]:
+        """Queue a task. The future's `cancel()` succeeds on a running task too, and aborts it."""
+        future: Future[RunResult[Any]] = Future()
+        self._loop.call(futures.submit, self._loop, self._prepare(task), future)
+        self._pending.add(future)
+        # Through this callback a pending future keeps the pool open; a settled one lets go of it.
+        keeper = [self]
+        future.add_done_callback(lambda done: keeper.pop()._pending.discard(done))
+        return future
+
+    @overload
+    def map(self, tasks: Iterable[Task[T]], ordered: bool = True) -> Generator[RunResult[T], None, None]: ...
+    @overload
+    def map(
+        self, tasks: Iterable[str | Task[Any]], ordered: bool = True
+    ) -> Generator[RunResult[Any], None, None]: ...
+    def map(
+        self, tasks: Iterable[str | Task[Any]], ordered: bool = True
+    ) -> Generator[RunResult[Any], None, None]:
+        """Results in the order of `tasks`, or as they finish. `tasks` is read lazily.
+
+        Closing or dropping the iterator aborts the tasks that it has started.
+        """
+        return self._map(iter(check_tasks(tasks)), Window(self._core, ordered=check.flag("ordered", ordered)))
+
+    def session(self, **options: Unpack[Overrides]) -> PiSession:
+        """A session on a warm worker. It takes no slot, and closes with the pool at the latest."""
+        return PiSession._of(self._loop, self._core.session(options), self)
+
+    def statistics(self) -> PoolStatistics:
+        return self._core.statistics()
+
+    def close(self) -> None:
+        """Abort what is still running or queued, and end every process. Repeatable."""
+        with suppress(SessionClosedError):
+            self._loop.call(self._core.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        try:
+            while kind is None and self._loop.running and (pending := list(self._pending)):
+                wait(pending, timeout=1)
+        finally:
+            self.close()
+
+    def _prepare(self, task: str | Task[Any]) -> Job:
+        job = self._core.prepare(task)
+        refuse_async(job.settings.callbacks() | {"on_event": job.task._on_event})
+        return job
+
+    def _map(self, tasks: Iterator[str | Task[Any]], window: Window) -> Generator[RunResult[Any], None, None]:
+        try:
+            while not window.finished:
+                try:
+                    for _ in range(window.room):
+                        window.add(self._prepare(next(tasks)))
+                except StopIteration:
+                    window.stop_reading()
+                except Exception as error:
+                    window.stop_reading(error)
+                self._loop.call(window.exchange)
+                while window.results:
+                    yield window.results.popleft()
+        finally:
+            self._loop.soon(window.shut)
+        if window.trouble:
+            raise window.trouble
