@@ -44,7 +44,7 @@ class AsyncPool:
         return self._map(check_tasks(tasks), Window(self._core, ordered=check.flag("ordered", ordered)))
 
     async def open_session(self, **options: Unpack[Overrides]) -> AsyncSession:
-        """A session on a warm worker, which outlives the calling task. It closes with the pool at the latest."""
+        """A session that outlives the calling task. Any task may close it; the pool does at the latest."""
         return await opened(self._passage, self._core.session(options))
 
     @asynccontextmanager

@@ -86,7 +86,7 @@ class AsyncSession:
         return self._core.snapshot()
 
     async def fork(self, **options: Unpack[Overrides]) -> "AsyncSession":
-        """An independent session with this conversation so far. It closes with the enclosing block at the latest."""
+        """An independent session with this conversation so far. The enclosing block's end closes it."""
         return await opened(self._passage, self._core.branch(options))
 
     @property

@@ -7,7 +7,7 @@ _PLACEHOLDERS = {"lm-studio", "not-needed", "not-required", "no-key-required", "
 
 
 def secrets_in(api_key: str, headers: Mapping[str, str] | None) -> set[str]:
-    """The key and the header values, whole and without a scheme such as "Bearer". Placeholders are no secrets."""
+    """The key and header values, also without a scheme such as "Bearer". Placeholders are no secrets."""
     values = [api_key, *(headers or {}).values()]
     forms = {form for value in values for form in (value.strip(), value.strip().rpartition(" ")[2])}
     return {form for form in forms if len(form) >= _SHORTEST_SECRET and form.lower() not in _PLACEHOLDERS}

@@ -55,7 +55,7 @@ class Resident(abc.ABC):
 
 
 class Site(Resident):
-    """What sessions share: workers, a budget and throttles. A pool has one; so has each `open_session` block."""
+    """What sessions share: workers, a budget and throttles. A pool is one, and so is a session's block."""
 
     def __init__(self, within: "Site | trio.Nursery", name: str = "session") -> None:
         super().__init__(within if isinstance(within, Site) else self)

@@ -23,7 +23,7 @@ _SIGNAL_POLL_SECONDS = 0.1
 
 
 class Errand(Generic[T]):
-    """One call of an async function on the loop. `notify` is called there when it is over, whatever happens."""
+    """One call of an async function on the loop. `notify` is called there when it is over, come what may."""
 
     def __init__(self, work: Callable[[], Awaitable[T]], notify: Callable[[], object]) -> None:
         self.scope = trio.CancelScope()

@@ -114,7 +114,8 @@ class Settings:
         for tool in self.custom_tools:
             if tool.name in self.tools:
                 raise ValueError(
-                    f"custom_tools: {tool.name!r} duplicates a built-in tool; rename it, or leave that out of tools"
+                    f"custom_tools: {tool.name!r} duplicates a built-in tool; "
+                    "rename it, or leave that out of tools"
                 )
         return self
 

@@ -82,7 +82,7 @@ class Task(Generic[T_co]):
             check.instance("workspace", workspace, Workspace)
             if "cwd" in options:
                 raise ValueError("give cwd or workspace, not both: a workspace is a fresh folder")
-        self.__attrs_init__(  # type: ignore[attr-defined]
+        self.__attrs_init__(
             prompt,
             os.urandom(6).hex() if given_id is None else given_id,
             Prompt.of(prompt, options.pop("images", None), output),

@@ -1,4 +1,4 @@
-"""The mirror of one session's entries. Messages, snapshots, forks, the session file and recovery all read it."""
+"""The mirror of one session's entries, which messages, snapshots, forks and recovery all read."""
 
 import os
 import time
@@ -60,10 +60,13 @@ class Conversation:
         _live_ids.add(self.id)
         self._claimed = self.id
         if self._settings.persist and not self._file:
-            folder = self._settings.cwd / ".pi" / "sessions"
-            folder.mkdir(parents=True, exist_ok=True)
+            folder = self._settings.cwd.resolve() / ".pi" / "sessions"
             stamp = self.entries[0]["timestamp"].replace(":", "-").replace(".", "-")
-            self._file = SessionFile(folder / f"{stamp}_{self.id}.jsonl")
+            self._file = self._file_at(folder / f"{stamp}_{self.id}.jsonl")
+            try:
+                self._file.make_folder()
+            except OSError as error:
+                raise ValueError(f"persist needs a folder that it can write to: {error}") from None
 
     def append(self, entry: Entry) -> None:
         """An OSError means that the file lags behind; the entry is kept, and saved with the next."""
@@ -94,7 +97,7 @@ class Conversation:
 
     async def _resume(self, source: Path) -> None:
         """Go on under the file's id, and in the file itself, unless another session does."""
-        file = SessionFile(source)
+        file = self._file_at(source)
         try:
             if self._settings.persist and source.is_file() and file.claim():
                 self._file = file
@@ -108,6 +111,9 @@ class Conversation:
             file.close()
             self._file = None
             self._adopt(entries)
+
+    def _file_at(self, path: Path) -> SessionFile:
+        return SessionFile(path, sandboxed=self._settings.sandbox is not None)
 
     def _adopt(self, entries: list[Entry]) -> None:
         """Take these entries under a new header."""

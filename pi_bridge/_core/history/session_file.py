@@ -49,10 +49,16 @@ def _decode(line: bytes) -> Any:
 class SessionFile:
     """Kept equal to a list of entries that only grows. A lock keeps a second session from writing to it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, sandboxed: bool) -> None:
+        self.path, self._sandboxed = path, sandboxed
         self._file: IO[bytes] | None = None
         self._written = 0
+
+    def make_folder(self) -> None:
+        folder = self.path.parent
+        if self._sandboxed and folder.resolve() != folder:
+            raise OSError(f"{folder} leads through a link, which could be a way out of the sandbox")
+        folder.mkdir(parents=True, exist_ok=True)
 
     def claim(self) -> bool:
         """Take over an existing file, unless another session has it."""
@@ -64,7 +70,7 @@ class SessionFile:
         return self._file is not None
 
     def save(self, entries: Sequence[Entry]) -> None:
-        """Append what is new. Write it all at first, after a failure, or if the agent has removed the file."""
+        """Append what is new. Write it all at first, after a failure, or if the file was removed."""
         written, self._written = self._written, 0
         if written and self._file and self.path.exists():
             self._file.write(_encode_lines(entries[written:]))
@@ -80,7 +86,7 @@ class SessionFile:
                 file.close()
 
     def _replace(self, entries: Sequence[Entry]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.make_folder()
         descriptor, draft = tempfile.mkstemp(dir=self.path.parent, prefix=".")
         with ExitStack() as undo:
             undo.callback(os.unlink, draft)

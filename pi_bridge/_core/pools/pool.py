@@ -22,7 +22,7 @@ from pi_bridge.types._task import as_task
 
 
 class Pool(Site):
-    """Its constructor, `prepare`, `session` and `statistics` only check and read, so any thread may call them."""
+    """Any thread may call the constructor, `prepare`, `session` and `statistics`: they change nothing."""
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ _GRACE_SECONDS = 2
 async def watched(
     run: Run, task: Task[Any], on_event: OnEvent | None, caller: Caller, aborted: trio.CancelScope
 ) -> AsyncIterator[None]:
-    """The block ends once every event is delivered; after an abort or the time limit, it waits only briefly."""
+    """The block's end waits for every delivery; after an abort or the time limit, only briefly."""
     if not on_event or not run.events:
         yield
         return

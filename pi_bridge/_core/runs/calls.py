@@ -24,7 +24,7 @@ class Calls:
         self.answered = False
         self.output: Any = None
         self.finished: dict[str, ToolResultEvent] = {}
-        """Results of this turn. Pi records them only when its whole batch is done, which a crash can prevent."""
+        """This turn's results. Pi records them only when all are in, which a crash can prevent."""
         self._tools = {tool.name: tool for tool in settings.custom_tools}
         self._hooks, self._output_shape, self._caller = settings.approve, output, caller
         self._open: dict[str, Frame] = {}

@@ -62,7 +62,7 @@ class Family:
         if self.depth > MAX_DEPTH:
             return f"Sub-agents may be nested at most {MAX_DEPTH} deep."
         if self.root.descendants > MAX_RUNNING_DESCENDANTS:
-            return f"A task may have at most {MAX_RUNNING_DESCENDANTS} sub-agents running, at all depths together."
+            return f"A task may have at most {MAX_RUNNING_DESCENDANTS} sub-agents running in all."
         return None
 
     def dismiss(self) -> list[Member]:

@@ -176,7 +176,7 @@ class Run:
             self._settle(self._ending)
             return None
         schema = self.request.output.schema if self.request.output else None
-        order = {"type": "send", "prompt": None, "images": [], "output": schema}
+        order: Frame = {"type": "send", "prompt": None, "images": [], "output": schema}
         if not (ending := self._ending):
             if not (said := conversation.since(self._first_entry)):
                 return order | {"prompt": self.request.text, "images": self.request.images}

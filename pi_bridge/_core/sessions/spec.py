@@ -1,7 +1,8 @@
-"""Settings as the worker wants them. Whatever may be secret goes in a field of its own, which is never logged."""
+"""Settings as the worker wants them. What may be secret has a field of its own, which is never logged."""
 
 import os
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -20,7 +21,8 @@ async def session_spec(settings: Settings, scratch: Path | None) -> Frame:
         rg, fd = await trio.to_thread.run_sync(find_search_tools, abandon_on_cancel=True)
         programs = {"rg": str(rg), "fd": str(fd)}
     if settings.sandbox:
-        sandbox = await trio.to_thread.run_sync(settings.sandbox._spec, settings.cwd, abandon_on_cancel=True)
+        plan = partial(settings.sandbox._spec, settings.cwd, env=settings.env, skills=settings.skills)
+        sandbox = await trio.to_thread.run_sync(plan, abandon_on_cancel=True)
     context_files = settings.context_files
     return {
         "endpoint": endpoint_spec(settings.provider, settings.model),

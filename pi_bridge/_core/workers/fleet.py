@@ -110,7 +110,7 @@ class Fleet:
 
     async def close(self) -> None:
         self._keeping.cancel()
-        if self._kept:
+        if self._kept is not None:
             await self._kept.wait()
         await _stop(*self._workers)
 
@@ -120,7 +120,7 @@ class Fleet:
         await self._vacancy.park()
 
     async def _keep_all(self) -> None:
-        assert self._kept
+        assert self._kept is not None
         try:
             with self._keeping:
                 async with trio.open_nursery() as keepers:
@@ -153,8 +153,8 @@ class Fleet:
 
     def _replace(self, worker: Worker) -> None:
         """Its successor starts now, while it finishes the tasks that it has."""
-        if replaced := self._shared.pop(worker, None):
-            replaced.set()
+        if worker in self._shared:
+            self._shared.pop(worker).set()
 
     async def _launch(self) -> Worker:
         async with self._starts:
@@ -215,5 +215,6 @@ def _check_descriptors(size: int, slots_each: int) -> None:
         most := (soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_WORKER
     ):
         raise ValueError(
-            f"workers must be at most {most} under this limit on open file descriptors, not {size}: raise `ulimit -n`"
+            f"workers must be at most {most} under this limit on open file descriptors, "
+            f"not {size}: raise `ulimit -n`"
         )

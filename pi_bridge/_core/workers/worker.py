@@ -93,7 +93,7 @@ class Worker:
             self._backlog.unpark()
 
     async def request(self, frame: Frame, *, after: tuple[Frame, ...] = ()) -> Any:
-        """Send the frames `after`, then `frame`, which gains its `request` number; wait for the reply's value."""
+        """Send `after`, then `frame`, which gains its `request` number; wait for the reply's value."""
         if self.death:
             raise copy.copy(self.death)
         number = frame["request"] = next(self._requests)
