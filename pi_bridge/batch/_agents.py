@@ -7,7 +7,7 @@ from importlib.metadata import version
 import trio
 
 from pi_bridge import open_pool
-from pi_bridge._core.pool import Pool
+from pi_bridge._core.pools.pool import Pool
 from pi_bridge._runtime import find_runtime
 from pi_bridge.batch._attempt import Job, Try
 from pi_bridge.batch._recipe import Recipe
@@ -28,7 +28,7 @@ async def open_agents(recipe: Recipe, budget: float | None) -> AsyncIterator["Ag
     ) as pool:
         runtime = await trio.to_thread.run_sync(find_runtime, abandon_on_cancel=True)
         versions = {"pi_bridge": version("pi-bridge"), "pi": runtime.pi_version, "node": runtime.node_version}
-        yield Agents(pool, recipe, versions)
+        yield Agents(pool._core, recipe, versions)
 
 
 class Agents:
@@ -41,10 +41,10 @@ class Agents:
 
     @property
     def spent(self) -> float:
-        return self._pool._budget.spent
+        return self._pool.budget.spent
 
     def allow(self, dollars: float) -> None:
-        self._pool._budget.limit = dollars
+        self._pool.budget.limit = dollars
 
     def usage_of_running(self) -> dict[tuple[str, int], Usage]:
         return {each.job.key: each.usage for each in self._running}

@@ -7,8 +7,8 @@ from contextlib import suppress
 import trio
 from attrs import evolve, frozen
 
-from pi_bridge._core.pool import Pool
-from pi_bridge._core.session import Session
+from pi_bridge._core.pools.pool import Pool
+from pi_bridge._core.sessions.presence import Presence
 from pi_bridge._workspace import Workspace
 from pi_bridge.batch._grading import BrokenCheckError, Grade, grade
 from pi_bridge.batch._recipe import Recipe
@@ -51,7 +51,7 @@ class Try:
         self.scope = trio.CancelScope()
         """Cancel it to abort the try, which then returns what it has cost."""
         self._recipe = recipe
-        self._session: Session | None = None
+        self._session: Presence | None = None
         self._result: RunResult[object] | None = None
         self._grade: Grade | None = None
 
@@ -59,12 +59,12 @@ class Try:
     def usage(self) -> Usage:
         if self._result is not None:
             return self._result.usage
-        return Usage() if self._session is None else self._session._usage
+        return Usage() if self._session is None else self._session.usage
 
     async def run(self, pool: Pool) -> Attempt:
         try:
             with self.scope:
-                self._result = await pool._run(_pool_task(self.job.task, self._recipe), self)
+                self._result = await pool.run(_pool_task(self.job.task, self._recipe), self)
         except _SetupError as error:
             return self._unscored("setup_failed", str(error))
         except BrokenCheckError as error:
@@ -74,7 +74,7 @@ class Try:
                 return self._unscored(_workspace_trouble(error), str(error))
         return self._outcome()
 
-    async def before(self, session: Session) -> None:
+    async def before(self, session: Presence) -> None:
         self._session = session
         if self.job.task.setup:
             ran = await session.exec(self.job.task.setup, timeout=SETUP_SECONDS)
@@ -85,7 +85,7 @@ class Try:
                 )
                 raise _SetupError(f"setup {ending}: {ran.output[-4000:]}".rstrip(": \n"))
 
-    async def after(self, session: Session, result: RunResult[object]) -> None:
+    async def after(self, session: Presence, result: RunResult[object]) -> None:
         self._result = result
         if result.stop_reason not in _NOT_THE_AGENTS_DOING:
             found = await grade(self.job.task, self._recipe, session, result)
@@ -159,7 +159,7 @@ def _workspace_trouble(error: BaseException) -> str:
     return DISK_FULL if full or "No space left on device" in str(error) else "workspace_failed"
 
 
-def _check_space(session: Session) -> None:
+def _check_space(session: Presence) -> None:
     """On a full disk, a failure says nothing about the agent."""
     free = _LEAST_FREE_BYTES
     with suppress(OSError):  # the agent may have removed its folder

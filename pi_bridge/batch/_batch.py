@@ -47,9 +47,8 @@ class Batch:
         self._source = os.fspath(tasks) if isinstance(tasks, str | os.PathLike) else None
         self._template = None if template is None else Template(template)
         # Hidden tests can be in any of these, and other samples' answers are in the run folder.
-        self.recipe = recipe.hiding(
-            *filter(None, [out, self._source, self._template and self._template.path])
-        )
+        private = [out, self._source, self._template.path if self._template else None]
+        self.recipe = recipe.hiding(*filter(None, private))
         self._samples, self._first, self._shard, self._budget = samples, first, shard, budget
         self._dask = dask
         every = read_tasks(tasks, self.out, self._template, keep_rows=recipe.check is not None)

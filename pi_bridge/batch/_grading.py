@@ -7,7 +7,7 @@ from unicodedata import normalize
 import trio
 from attrs import Factory, define
 
-from pi_bridge._core.session import Session
+from pi_bridge._core.sessions.presence import Presence
 from pi_bridge._workspace import write_files
 from pi_bridge.batch._recipe import Check, Recipe
 from pi_bridge.batch._tasks import BatchTask
@@ -37,7 +37,7 @@ class Grade:
         return "\n".join(self.notes) if self.notes else None
 
 
-async def grade(task: BatchTask, recipe: Recipe, session: Session, result: RunResult[object]) -> Grade:
+async def grade(task: BatchTask, recipe: Recipe, session: Presence, result: RunResult[object]) -> Grade:
     folder, found = Path(session.cwd), Grade()
     seconds = recipe.check_seconds or task.check_seconds or DEFAULT_CHECK_SECONDS
     if task.check_files:

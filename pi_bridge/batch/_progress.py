@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -86,7 +86,7 @@ class Progress:
         if not attempt.scored and record.error:
             line.append(f": {_one_line(record.error)}")
         if not self._console.is_interactive:
-            line.append(f"  [{self.tally}]")
+            line.append(f"  [{evolve(self.tally, running=self.tally.running - 1)}]")  # this one has ended
         self._print(line)
 
     def _print(self, line: Text) -> None:

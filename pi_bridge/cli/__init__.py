@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import cyclopts
@@ -28,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         result_action="return_int_as_exit_code_else_zero",
         suppress_keyboard_interrupt=False,
     )
-    for position, command in enumerate((demo, setup, run, report, export)):
+    commands: list[Callable[..., int | None]] = [demo, setup, run, report, export]
+    for position, command in enumerate(commands):
         app.command(command, sort_key=position)
     _prepare_process()
     try:

@@ -100,7 +100,7 @@ class Cluster:
         answer = await self._submit(parcel, workers)
         if report := answer if isinstance(answer, Report) else None:
             self._ledger.enter(report)
-        for usage in self._ledger.close(job.key, answered_by=report and report.station):
+        for usage in self._ledger.close(job.key, answered_by=report.station if report else None):
             await record(unscored(job, WORKER_LOST, "Its Dask worker was lost.", usage))
         if isinstance(answer, Failure):
             raise RunStoppedError(f"A Dask worker cannot run agents: {answer.cause}")
