@@ -7,6 +7,8 @@ import { bash } from "../tools/shell.js";
 
 const KEPT_ERRORS = 2000;
 const LAST_WORDS_MS = 1000;
+/** Some of Node's libraries leave descriptors inheritable, and an open descriptor is a way out. */
+const CLOSE_THE_REST = `for fd in /dev/fd/*; do fd=\${fd##*/}; [[ $fd == [012*] ]] || eval "exec $fd>&-"; done`;
 
 export class Client {
   /** The end of what it printed as errors. */
@@ -15,7 +17,13 @@ export class Client {
 
   /** @param {string[]} command @param {{cwd: string, env: Record<string, string>, mark: string}} options */
   constructor(command, { cwd, env, mark }) {
-    const marked = ["--norc", "-c", `${markCommand(mark)}; exec "$@"`, "sandbox", ...command];
+    const marked = [
+      "--norc",
+      "-c",
+      `${markCommand(mark)}; ${CLOSE_THE_REST}; exec "$@"`,
+      "sandbox",
+      ...command,
+    ];
     this.child = spawn(bash(), marked, { cwd, env, detached: true });
     /** @type {Promise<void>} */
     this.ended = new Promise((resolve) => {

@@ -96,8 +96,10 @@ export class Tools {
       },
     });
     const given = /** @type {{path: string}} */ (input);
+    // A relative path stays, for Pi to repeat in its hints.
     const path = /^@?~/.test(given.path) ? resolveInside(this.entrance, given.path) : given.path;
-    return tool.execute(id, { ...given, path }, signal, onUpdate, context);
+    const inside = Object.create(context ?? null, { cwd: { value: cwd } });
+    return tool.execute(id, { ...given, path }, signal, onUpdate, inside);
   }
 
   /** Pi tells the type only of a file. @param {Buffer} start */

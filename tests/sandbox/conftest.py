@@ -1,0 +1,91 @@
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from pi_bridge import Bubblewrap, CommandPrefix, PiPool
+from pi_bridge.testing import ScriptedModel
+from tests.sandbox.helpers import TOOLS, obey
+from tests.support import needs
+
+ENGINE = Path(__file__).with_name("container.py")
+
+
+@pytest.fixture(scope="package")
+def server():
+    with ScriptedModel(obey) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def pool(server):
+    needs("bwrap")
+    with PiPool(server.provider, server.model, workers=1, tools=TOOLS) as pool:
+        yield pool
+
+
+@pytest.fixture
+def work(tmp_path):
+    (tmp_path / "work").mkdir()
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def agent(pool, work):
+    """`agent(sandbox, **options)` opens a session in `work` that ends with the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda sandbox, **options: stack.enter_context(
+            pool.session(**{"cwd": work, "sandbox": sandbox, **options})
+        )
+
+
+@pytest.fixture(scope="package")
+def container():
+    """Another root, with its own processes, /tmp, /testbed and environment, and no rg or fd on its PATH."""
+    with tempfile.TemporaryDirectory() as folder:
+        root, door = Path(folder, "root"), Path(folder, "door")
+        for made in (door, *(root / name for name in ("tmp", "testbed", "home/guest", "tools"))):
+            made.mkdir(parents=True)
+        for name in (
+            "bash",
+            "cat",
+            "chmod",
+            "env",
+            "head",
+            "mkdir",
+            "rm",
+            "seq",
+            "setsid",
+            "sleep",
+            "tr",
+            "yes",
+        ):
+            (root / "tools" / name).symlink_to(os.path.realpath(needs(name)))
+        python = [os.path.realpath(sys.executable), "-I", "-S"]
+        system = ["/usr", "/bin", "/lib", "/lib64", os.path.realpath(sys.base_prefix)]
+        command = [
+            *[needs("bwrap"), "--unshare-all", "--die-with-parent", "--bind", root, "/"],
+            *[word for path in system for word in ("--ro-bind-try", path, path)],
+            *["--proc", "/proc", "--dev", "/dev", "--bind", door, "/door", "--ro-bind", ENGINE, "/engine.py"],
+            *["--chdir", "/testbed", *python, "/engine.py", "serve", "/door/socket"],
+        ]
+        env = {"PATH": "/tools", "HOME": "/home/guest", "IMAGE": "test"}
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as engine:
+            try:
+                assert engine.stdout.readline() == b"ready\n"
+                yield SimpleNamespace(root=root, prefix=[*python, ENGINE, "exec", door / "socket"])
+            finally:
+                engine.kill()
+
+
+@pytest.fixture(params=["bubblewrap", "prefix"])
+def sandbox(request):
+    """Each kind in turn."""
+    if request.param == "bubblewrap":
+        return Bubblewrap()
+    return CommandPrefix(request.getfixturevalue("container").prefix)

@@ -1,0 +1,94 @@
+"""What runs inside lasts as it does outside, and ends with its session however that ends."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pi_bridge import Bubblewrap, Limits, PiSession
+from tests.sandbox.helpers import order, running, sleeper, use
+from tests.support import wait_until
+
+OWNER = """
+import pickle, sys
+from pi_bridge import PiSession
+
+provider, model, sandbox, command = pickle.load(sys.stdin.buffer)
+PiSession(provider, model, sandbox=sandbox).exec(command)
+"""
+
+
+def test_background_commands_last_until_close(agent, sandbox):
+    plain, detached, neighbours = sleeper(), sleeper(), sleeper()
+    session, neighbour = agent(sandbox, tools=["bash"]), agent(sandbox, tools=["bash"])
+    use(session, "bash", command=f"{plain} & setsid env -i PATH=$PATH {detached} >/dev/null 2>&1 &")
+    use(neighbour, "bash", command=f"{neighbours} &")
+    session.send("Another send")
+    wait_until(lambda: running(plain) and running(detached) and running(neighbours))
+    session.close()
+    wait_until(lambda: not running(plain) and not running(detached))
+    assert running(neighbours)
+
+
+def test_a_background_command_may_keep_printing(agent, sandbox):
+    session, after = agent(sandbox, tools=["bash"]), sleeper()
+    session.exec(
+        f"rm -f /tmp/go; {{ until [[ -e /tmp/go ]]; do sleep 0.02; done; seq 100000 && {after}; }} &"
+    )
+    assert session.exec(": >/tmp/go; echo next").output == "next\n"
+    wait_until(lambda: running(after))
+
+
+def test_abort_ends_the_command_and_no_earlier_one(agent, sandbox):
+    earlier, child, command = sleeper(), sleeper(), sleeper()
+    session = agent(sandbox, tools=["bash"])
+    session.exec(f"{earlier} &")
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(session.run, order("bash", command=f"trap '' TERM HUP; {child} & {command}"))
+        wait_until(lambda: running(earlier) and running(child) and running(command))
+        session.abort()
+        assert run.result().stop_reason == "aborted"
+    wait_until(lambda: not running(child) and not running(command))
+    assert running(earlier)
+    assert session.exec("echo fine").output == "fine\n"
+
+
+def test_a_timeout_keeps_the_output(agent, sandbox):
+    command = sleeper()
+    result = agent(sandbox, tools=["bash"]).exec(f"echo begun; {command}", timeout=1)
+    assert (result.timed_out, result.output) == (True, "begun\n")
+    wait_until(lambda: not running(command))
+
+
+@pytest.mark.parametrize("call", [order("read", path="pipe"), order("write", path="pipe", content="x")])
+def test_abort_ends_a_tool_that_is_stuck_on_a_file(call, agent, work):
+    os.mkfifo(work / "pipe")
+    session = agent(Bubblewrap(), limits=Limits(seconds=0.5))
+    assert session.run(call).stop_reason == "time_limit"
+    assert session.exec("echo fine").output == "fine\n"
+
+
+def test_nothing_survives_a_killed_worker(server, sandbox, work):
+    detached = sleeper()
+    with PiSession(server.provider, server.model, cwd=work, sandbox=sandbox) as session:
+        session.exec(f"setsid {detached} >/dev/null 2>&1 &")
+        wait_until(lambda: running(detached))
+        os.kill(session.state["worker_pid"], signal.SIGKILL)
+        wait_until(lambda: not running(detached))
+
+
+def test_nothing_survives_a_killed_python(server, sandbox, work):
+    detached, command = sleeper(), sleeper()
+    job = pickle.dumps((server.provider, server.model, sandbox, f"setsid {detached} & {command}"))
+    with subprocess.Popen([sys.executable, "-c", OWNER], stdin=subprocess.PIPE, cwd=work) as owner:
+        try:
+            owner.stdin.write(job)
+            owner.stdin.close()
+            wait_until(lambda: running(detached) and running(command))
+        finally:
+            owner.kill()
+    wait_until(lambda: not running(detached) and not running(command))
