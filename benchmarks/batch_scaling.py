@@ -1,4 +1,4 @@
-"""Time and memory to validate and to resume a batch, at 10,000 tasks and at 100,000.
+"""CPU time and memory to validate and to resume a batch, at 10,000 tasks and at 100,000.
 
     python benchmarks/batch_scaling.py
 
@@ -11,7 +11,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from attrs import evolve
@@ -24,25 +23,21 @@ from pi_bridge.testing import ScriptedModel
 
 SIZES = (10_000, 100_000)
 REPEATS = 3
+MEASURED = """
+import resource, time, pi_bridge.cli
+assert pi_bridge.cli.main() == 0
+print(time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
 
 
 def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds, and the peak memory of the Python process in MB."""
-    report_peak = (
-        "import atexit, resource as r; atexit.register(lambda: print(r.getrusage(r.RUSAGE_SELF).ru_maxrss))"
-    )
-    program = f"{report_peak}; import pi_bridge.cli; raise SystemExit(pi_bridge.cli.main())"
-    started = time.perf_counter()
+    """The Python process's CPU seconds, and its peak memory in MB."""
     # Through a shell that forks, or the peak would start from this process's own.
-    ran = subprocess.run(
-        ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program, *command],
-        capture_output=True,
-        text=True,
-    )
+    shell = ["sh", "-c", '"$@"; exit', "sh"]
+    ran = subprocess.run([*shell, sys.executable, "-c", MEASURED, *command], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    return time.perf_counter() - started, int(ran.stdout.split()[-1]) / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    seconds, peak = map(float, ran.stdout.split()[-2:])
+    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def record_all_but_last(tasks_file: Path, out: Path) -> int:

@@ -14,12 +14,12 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from pi_bridge import Provider, batch, tool
+from pi_bridge import Bubblewrap, Provider, batch, tool
 from pi_bridge.batch._dask import parcels
 from pi_bridge.cli import main
 from pi_bridge.testing import Call, Fault, Reply
 from tests.batch.support import PRICED, lines, make_repository, numbered, run_the_prompt, written_pids
-from tests.support import alive, wait_until
+from tests.support import alive, needs, wait_until
 
 pytestmark = pytest.mark.xdist_group("dask")
 ON_WORKERS = {"WORKERS_KEY": "sk-only-the-workers-know-this", "WORKERS_VALUE": "from-a-worker"}
@@ -32,6 +32,7 @@ def start_cluster(workers):
         processes=True,
         host="127.0.0.1",
         dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health checks would take port 8787
         silence_logs=False,
         env=ON_WORKERS,
     )
@@ -196,6 +197,17 @@ def test_secrets_come_from_the_workers_unless_they_are_sent(scripted, run, clien
         run(rows, server, Provider(server.provider.base_url, "sk-given-in-code"))
     with pytest.raises(ValueError, match=r"worker tcp://.* DRIVERS_KEY is not set"):
         run(rows, server, api_key_env="DRIVERS_KEY")
+
+
+def test_the_sandbox_holds_on_the_workers(scripted, run, tmp_path):
+    needs("bwrap")
+    (tmp_path / "shown").write_text("allowed\n")
+    probe = f"cd {tmp_path}; cat shown tasks.json out/run.json 2>/dev/null; touch escaped 2>/dev/null; true"
+    (tmp_path / "tasks.json").write_text(json.dumps([{"prompt": probe, "check": probe}]))
+    done = run(tmp_path / "tasks.json", scripted(run_the_prompt), sandbox=Bubblewrap(read=[tmp_path]))
+    [record] = done.results
+    assert record.text.split() == done.artefacts(record).check_output.split() == ["allowed"]
+    assert not (tmp_path / "escaped").exists()
 
 
 def test_rejected_credentials_stop_the_cluster(scripted, run):

@@ -135,7 +135,9 @@ class Crew:
         wanted = f"Install pi-bridge {self._identity.split()[0]} there, from the same source as here."
         try:
             with trio.fail_after(ANSWER_SECONDS):
-                theirs = await self._link.call(worker, remote.identity)
+                theirs = await self._link.identity(worker)
+            if isinstance(theirs, Exception):
+                raise InputError(f"Dask worker {worker} lacks pi-bridge, or has another ({theirs}). {wanted}")
             if theirs != self._identity:
                 raise InputError(
                     f"Dask worker {worker} has pi-bridge {theirs}, not {self._identity}. {wanted}"
@@ -145,10 +147,6 @@ class Crew:
                 answer = await self._link.call(worker, remote.open_station, self._run, self._sealed_recipe)
         except InputError:
             raise
-        except (ImportError, AttributeError) as error:
-            raise InputError(
-                f"Dask worker {worker} lacks pi-bridge, or has another ({error}). {wanted}"
-            ) from None
         except Exception as error:
             raise InputError(f"Dask worker {worker} does not answer ({str(error) or 'timed out'}).") from None
         if isinstance(answer, remote.Failure):

@@ -36,6 +36,17 @@ class Link:
         answers = await self._on_client_loop(lambda: self._client.run(function, *arguments, workers=[worker]))
         return answers[worker]
 
+    async def identity(self, worker: str) -> object:
+        """``remote.identity()`` on a worker, or the reason why it cannot be imported there."""
+
+        def by_name(target: str) -> object:  # a local function travels whole
+            try:
+                return pkgutil.resolve_name(target)()
+            except (ImportError, AttributeError) as error:
+                return ImportError(str(error))
+
+        return await self.call(worker, by_name, f"{remote.__name__}:{remote.identity.__name__}")
+
     async def attempt(self, workers: frozenset[str], *arguments: object) -> Any:
         """Run ``remote.attempt`` as a task, on whichever of ``workers`` Dask chooses."""
         target = f"{remote.__name__}:{remote.attempt.__name__}"
