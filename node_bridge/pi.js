@@ -8,9 +8,14 @@ const folder = process.argv[3];
 // The bundle loads twice as fast, but is not in Pi's exports map.
 const bundle = join(folder, "dist/bundle/index.js");
 const entry = existsSync(bundle) ? bundle : join(folder, "dist/index.js");
+// Pi's own copy of undici replaces the dispatcher through which Node honours HTTP_PROXY.
+const dispatchers = Object.getOwnPropertySymbols(globalThis)
+  .filter(({ description }) => description?.startsWith("undici.globalDispatcher"))
+  .map((key) => [key, Reflect.get(globalThis, key)]);
 
 /** @type {typeof import("@earendil-works/pi-coding-agent")} */
 export const pi = await import(pathToFileURL(entry).href);
+Object.assign(globalThis, Object.fromEntries(dispatchers));
 
 /**
  * @typedef {import("@earendil-works/pi-coding-agent").AgentSession} AgentSession
