@@ -39,6 +39,7 @@ import { FINAL_ANSWER, finalAnswerTool, pythonTool } from "./tools/python.js";
 
 const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls", "powershell"];
 const SHUTDOWN_MS = 2000;
+const ABORTED = "The run was aborted.";
 
 export class Session {
   /** Entries to restore, header first. @type {any[]} */
@@ -58,6 +59,7 @@ export class Session {
   place = /** @type {Place} */ ({});
   #mirrored = 0;
   #expectsOutput = false;
+  #finalAnswer = finalAnswerTool(this);
   #workerTemp;
   /** @type {Set<string>} */
   #logs = new Set();
@@ -137,6 +139,7 @@ export class Session {
 
   /** Sends Python the entries that it does not have yet. */
   mirror() {
+    if (this.pi.sessionManager.getEntryCount() === this.#mirrored) return;
     const entries = this.pi.sessionManager.getEntries();
     for (const entry of entries.slice(this.#mirrored))
       this.channel.send({ type: "entry", session: this.id, entry });
@@ -156,8 +159,9 @@ export class Session {
     this.#expectsOutput = Boolean(schema);
     const others = this.pi.getActiveToolNames().filter((name) => name !== FINAL_ANSWER);
     this.pi.setActiveToolsByName(schema ? [...others, FINAL_ANSWER] : others);
-    const tool = this.pi.agent.state.tools.find(({ name }) => name === FINAL_ANSWER);
-    if (tool) Object.assign(tool, { parameters: schema });
+    // Pi works with a copy, which it makes anew whenever an extension or MCP server adds a tool.
+    const copy = this.pi.agent.state.tools.find(({ name }) => name === FINAL_ANSWER);
+    if (copy) copy.parameters = this.#finalAnswer.parameters = /** @type {object} */ (schema);
   }
 
   /** Pi's thresholds assume a large window: a small one would compact on every turn. */
@@ -195,14 +199,14 @@ export class Session {
     ];
     const names = tools.map(({ name }) => name);
     ({ session: this.pi } = await pi.createAgentSession({
-      cwd: spec.cwd,
+      cwd: this.place.cwd,
       model: this.endpoint.model,
       thinkingLevel: this.endpoint.thinking,
       modelRuntime: this.#gatedRuntime(),
       resourceLoader: resources.loader,
       noTools: "builtin",
       excludeTools: PI_TOOLS.filter((name) => !names.includes(name)),
-      customTools: names.includes(FINAL_ANSWER) ? tools : [...tools, finalAnswerTool(this)],
+      customTools: names.includes(FINAL_ANSWER) ? tools : [...tools, this.#finalAnswer],
       sessionManager,
       settingsManager,
     }));
@@ -237,25 +241,37 @@ export class Session {
 
   #hook() {
     const { agent } = this.pi;
-    const { beforeToolCall, finishTurn, prompt } = agent;
+    const { finishTurn, prompt } = agent;
     agent.subscribe((event) => this.run?.observe(event));
-    agent.prompt = (/** @type {any} */ messages) =>
-      Reflect.apply(prompt, agent, [
+    agent.prompt = (/** @type {any} */ messages) => {
+      this.run?.checkImages(messages);
+      return Reflect.apply(prompt, agent, [
         messages.filter((/** @type {any} */ { customType }) => customType !== CARRY_ON),
       ]);
+    };
     agent.finishTurn = async (...turn) => {
       const decision = await finishTurn?.(...turn);
       return this.run?.answered ? { action: "end" } : (decision ?? undefined);
     };
-    agent.beforeToolCall = async (context, signal) => {
-      // Once a tool has had an effect, recovery must know that it was called.
-      await this.channel.flush();
-      const { id, name, arguments: sent } = context.toolCall;
-      if (this.spec.approve && !(this.#expectsOutput && name === FINAL_ANSWER)) {
-        const verdict = await this.run?.ask({ type: "approve", ...this.run.call(id, name, sent) });
-        if (verdict !== true) return { block: true, reason: verdict ?? "The run was aborted." };
-      }
-      return beforeToolCall?.(context, signal);
+    // The public hook misses the calls that an extension's tool makes to other tools.
+    const inner = /** @type {any} */ (this.pi);
+    const beforeToolCall = inner._beforeToolCall.bind(inner);
+    inner._beforeToolCall = async (/** @type {any} */ context, /** @type {string?} */ parent) => {
+      const reason = await this.#objection(context);
+      return reason ? { block: true, reason } : beforeToolCall(context, parent);
     };
+  }
+
+  /** Why a call may not run, if so. @param {{toolCall: any, args: object}} context @returns {Promise<string | undefined>} */
+  async #objection({ toolCall, args }) {
+    const { run } = this;
+    if (!run) return ABORTED;
+    const call = run.call(toolCall.id, toolCall.name, toolCall.arguments);
+    run.calls.set(args, call);
+    // Once a tool has had an effect, recovery must know that it was called.
+    await this.channel.flush();
+    if (!this.spec.approve || (this.#expectsOutput && call.name === FINAL_ANSWER)) return undefined;
+    const verdict = await run.ask({ type: "approve", ...call });
+    return verdict === true ? undefined : (verdict ?? ABORTED);
   }
 }

@@ -63,7 +63,7 @@ function local(session, { command, args = [], env = {}, cwd }) {
     command: bash(),
     args: [...launcher, command, ...args],
     env: literal({ ...session.env, ...env }),
-    cwd,
+    cwd: cwd ?? session.spec.cwd,
   };
 }
 

@@ -24,7 +24,7 @@ const PAIRS_AT_ONCE = 16;
 const CLOSE_MS = 2000;
 const SERVER = `printf pi-bridge >/proc/self/comm; echo; exec >/dev/null 2>&1; set -m
 while read -r pair; do
-  { (exec -a pi-bridge "$BASH" --norc) & disown; } <${OURS}/pipes/$pair.in >${OURS}/pipes/$pair.out
+  { "$BASH" --norc & disown; } <${OURS}/pipes/$pair.in >${OURS}/pipes/$pair.out
 done`;
 const NO_NAMESPACES = /namespace|uid map|RTM_NEW|Operation not permitted|make \/ slave/;
 
@@ -37,7 +37,7 @@ export async function enterBubblewrap(session, signal) {
     path,
     `${OURS}/${name}`,
   ]);
-  const server = ["--as-pid-1", "--chdir", "/", bash(), "--norc", "-c", 'exec -a pi-bridge "$BASH" --norc'];
+  const server = ["--as-pid-1", "--chdir", "/", bash(), "--norc"];
   const env = { PATH: `/usr/bin:/bin:${session.env.PATH ?? ""}` };
   const client = new Client([...sandbox.command, ...mounts, ...server], { cwd: session.temp, env, mark });
   const pipes = new Pipes(join(session.temp, "pipes"), sandbox.mkfifo);
@@ -79,15 +79,13 @@ class Pipes {
   constructor(folder, mkfifo) {
     this.folder = folder;
     this.mkfifo = mkfifo;
+    this.#make(0);
   }
 
-  /** The number of an unused pair. Node cannot make named pipes, so one process makes several. */
+  /** The number of an unused pair. */
   async take() {
     const pair = this.#taken++;
-    if (pair % PAIRS_AT_ONCE === 0) {
-      const paths = Array.from({ length: PAIRS_AT_ONCE }, (_, index) => this.#paths(pair + index));
-      this.#made = promisify(execFile)(this.mkfifo, ["-m", "600", ...paths.flat()]);
-    }
+    if (pair && pair % PAIRS_AT_ONCE === 0) this.#make(pair);
     await this.#made;
     return pair;
   }
@@ -114,6 +112,13 @@ class Pipes {
 
   destroy() {
     for (const output of this.#outputs) output.destroy();
+  }
+
+  /** Node cannot make named pipes, so one process makes several. @param {number} first */
+  #make(first) {
+    const paths = Array.from({ length: PAIRS_AT_ONCE }, (_, index) => this.#paths(first + index));
+    this.#made = promisify(execFile)(this.mkfifo, ["-m", "600", ...paths.flat()]);
+    this.#made.catch(() => {}); // whoever takes a pair hears of it
   }
 
   /** @param {number} pair */

@@ -98,8 +98,7 @@ export class Tools {
     const given = /** @type {{path: string}} */ (input);
     // A relative path stays, for Pi to repeat in its hints.
     const path = /^@?~/.test(given.path) ? resolveInside(this.entrance, given.path) : given.path;
-    const inside = Object.create(context ?? null, { cwd: { value: cwd } });
-    return tool.execute(id, { ...given, path }, signal, onUpdate, inside);
+    return tool.execute(id, { ...given, path }, signal, onUpdate, context);
   }
 
   /** Pi tells the type only of a file. @param {Buffer} start */

@@ -58,6 +58,7 @@ def container():
             "env",
             "head",
             "mkdir",
+            "prlimit",
             "rm",
             "seq",
             "setsid",

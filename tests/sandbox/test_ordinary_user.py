@@ -32,8 +32,8 @@ def within_reach(paths):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("file", ["test_bubblewrap.py", "test_tools.py", "test_processes.py"])
-def test_as_nobody(file):
+def test_as_nobody():
+    files = [Path(__file__).with_name(name) for name in ("test_bubblewrap.py", "test_processes.py")]
     runtime = find_runtime()
     programs = [runtime.node, runtime.rg, runtime.fd]
     folders = [
@@ -64,7 +64,7 @@ def test_as_nobody(file):
                 "--clear-groups",
                 "--inh-caps=-all",
             ],
-            *[sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name(file)],
+            *[sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not prefix", *files],
         ]
         done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -4,7 +4,7 @@ import pytest
 
 from pi_bridge import CommandPrefix, SetupError
 from tests.sandbox.helpers import running, sleeper, use
-from tests.support import needs
+from tests.support import needs, wait_until
 
 
 def test_the_tools_act_in_the_other_root(agent, container, work):
@@ -59,6 +59,15 @@ def test_close_removes_what_was_copied_inside(agent, container):
     assert {path.name for path in container.root.glob("tmp/pi-bridge-*/*")} == {"rg", "fd"}
     session.close()
     assert not list(container.root.glob("tmp/pi-bridge-*"))
+
+
+def test_close_sweeps_where_this_machine_cannot(agent, container):
+    # With the limit lowered, the mark by which the host knows its processes cannot be set.
+    session = agent(CommandPrefix([*container.prefix, "prlimit", "--locks=1000"]), tools=["bash"])
+    session.exec(f"setsid {(command := sleeper())} >/dev/null 2>&1 &")
+    wait_until(lambda: running(command))
+    session.close()
+    wait_until(lambda: not running(command))
 
 
 def test_a_prefix_that_joins_its_words_as_ssh_does(agent, work):

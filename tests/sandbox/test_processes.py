@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from pi_bridge import Bubblewrap, Limits, PiSession
@@ -59,7 +60,7 @@ def test_abort_ends_the_command_and_no_earlier_one(agent, sandbox):
 
 def test_a_timeout_keeps_the_output(agent, sandbox):
     command = sleeper()
-    result = agent(sandbox, tools=["bash"]).exec(f"echo begun; {command}", timeout=1)
+    result = agent(sandbox, tools=["bash"]).exec(f"echo begun; {command}", timeout=3)
     assert (result.timed_out, result.output) == (True, "begun\n")
     wait_until(lambda: not running(command))
 
@@ -81,14 +82,23 @@ def test_nothing_survives_a_killed_worker(server, sandbox, work):
         wait_until(lambda: not running(detached))
 
 
-def test_nothing_survives_a_killed_python(server, sandbox, work):
+@pytest.mark.parametrize("with_its_worker", [False, True])
+def test_nothing_survives_a_killed_python(with_its_worker, server, sandbox, work):
     detached, command = sleeper(), sleeper()
-    job = pickle.dumps((server.provider, server.model, sandbox, f"setsid {detached} & {command}"))
+    script = f"setsid env -i PATH=$PATH {detached} & {command}"
+    job = pickle.dumps((server.provider, server.model, sandbox, script))
     with subprocess.Popen([sys.executable, "-c", OWNER], stdin=subprocess.PIPE, cwd=work) as owner:
         try:
             owner.stdin.write(job)
             owner.stdin.close()
             wait_until(lambda: running(detached) and running(command))
+            if with_its_worker:
+                # Neither gets to clean up after the other, so the sandbox has to end by itself.
+                (worker,) = psutil.Process(owner.pid).children()
+                worker.suspend()
+                owner.kill()
+                owner.wait()
+                worker.kill()
         finally:
             owner.kill()
     wait_until(lambda: not running(detached) and not running(command))

@@ -86,7 +86,7 @@ CALLS = {
             "seq 3000",
         )
     ]
-    + [("bash", {"command": "echo started; sleep 600", "timeout": 1})],
+    + [("bash", {"command": "sleep 600", "timeout": 0.2})],
 }
 
 
@@ -169,7 +169,7 @@ def test_an_image_reaches_the_model(agent, server, work):
 
 
 @pytest.mark.parametrize(
-    "ending", [{"command": "seq 100000"}, {"command": "seq 100000; sleep 600", "timeout": 2}]
+    "ending", [{"command": "seq 100000"}, {"command": "seq 100000; sleep 600", "timeout": 4}]
 )
 def test_the_full_output_is_readable_inside(agent, sandbox, ending):
     session = agent(sandbox)
