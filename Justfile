@@ -32,6 +32,11 @@ installs: venv
 llama GGUF: venv
     GGUF="$1" pytest -v -s tests/manual/llama.py
 
+# Measure pi-bridge, its peer and bare Pi side by side; `--plot FILE` draws the figures
+bench *ARGS: venv
+    python -m pip install --quiet pi-agent-python-sdk==0.2.6 matplotlib
+    python benchmarks/speed.py "$@"
+
 # Grade scripted solutions to HumanEval, from its JSON Lines file
 humaneval FILE *ARGS: venv
     python benchmarks/humaneval.py "$@"

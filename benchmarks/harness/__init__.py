@@ -1,0 +1,1 @@
+"""What the speed benchmarks share: the model server, the three contenders, and how figures are reported."""
