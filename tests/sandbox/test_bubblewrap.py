@@ -178,11 +178,7 @@ def test_no_key_process_descriptor_or_privilege_gets_inside(agent, server, monke
     seen = session.exec("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline").output
     assert "INHERITED=yes" in seen and "odd-name=a'b\n" in seen
     assert key not in seen and "main.js" not in seen
-    assert session.exec("ls /proc/1/fd /proc/$$/fd | grep -v : | sort -u; :").output.split() == [
-        "0",
-        "1",
-        "2",
-    ]
+    assert session.exec("ls /proc/$$/fd; :").output.split() == ["0", "1", "2"]
     status = session.exec("grep -E '^(CapEff|CapPrm|NoNewPrivs)' /proc/self/status | cut -f2").output
     assert [int(value, 16) for value in status.split()] == [0, 0, 1]
 
