@@ -87,7 +87,10 @@ class PiPool:
 
         Closing or dropping the iterator aborts the tasks that it has started.
         """
-        return self._map(iter(check_tasks(tasks)), Window(self._core, ordered=check.flag("ordered", ordered)))
+        return self._map(
+            iter(check_tasks(tasks)),
+            Window(self._core, self._prepare, ordered=check.flag("ordered", ordered)),
+        )
 
     def session(self, **options: Unpack[Overrides]) -> PiSession:
         """A session on a warm worker. It takes no slot, and closes with the pool at the latest."""
@@ -119,14 +122,8 @@ class PiPool:
     def _map(self, tasks: Iterator[str | Task[Any]], window: Window) -> Generator[RunResult[Any], None, None]:
         try:
             while not window.finished:
-                try:
-                    for _ in range(window.room):
-                        window.add(self._prepare(next(tasks)))
-                except StopIteration:
-                    window.stop_reading()
-                except Exception as error:
-                    window.stop_reading(error)
-                self._loop.call(window.exchange)
+                window.read(tasks, self._loop.soon)
+                self._loop.call(window.wait)
                 while window.results:
                     yield window.results.popleft()
         finally:

@@ -41,7 +41,9 @@ class AsyncPool:
 
         `tasks` is read lazily. Leaving the block aborts the tasks that it has started.
         """
-        return self._map(check_tasks(tasks), Window(self._core, ordered=check.flag("ordered", ordered)))
+        return self._map(
+            check_tasks(tasks), Window(self._core, self._core.prepare, ordered=check.flag("ordered", ordered))
+        )
 
     async def open_session(self, **options: Unpack[Overrides]) -> AsyncSession:
         """A session that outlives the calling task. Any task may close it; the pool does at the latest."""
@@ -59,36 +61,28 @@ class AsyncPool:
     @asynccontextmanager
     async def _map(self, tasks: Tasks[str | Task[Any]], window: Window) -> AsyncIterator["_Results"]:
         try:
-            yield _Results(self._passage, self._core, tasks, window)
+            yield _Results(self._passage, tasks, window)
         finally:
             self._passage.soon(window.shut)
             await self._passage.call(window.close)
 
 
 class _Results(AsyncIterator[RunResult[Any]]):
-    def __init__(self, passage: Passage, core: Pool, tasks: Tasks[str | Task[Any]], window: Window) -> None:
-        self._passage, self._core, self._window = passage, core, window
+    def __init__(self, passage: Passage, tasks: Tasks[str | Task[Any]], window: Window) -> None:
+        self._passage, self._window = passage, window
         self._tasks = aiter(tasks) if isinstance(tasks, AsyncIterable) else iter(tasks)
 
     async def __anext__(self) -> RunResult[Any]:
-        window = self._window
+        window, tasks = self._window, self._tasks
         while not window.results:
             if window.finished:
                 raise window.trouble or StopAsyncIteration
-            await self._read()
-            await self._passage.call(window.exchange)
+            if isinstance(tasks, AsyncIterator):
+                await self._passage.call(window.wait, tasks)
+            else:
+                window.read(tasks, self._passage.soon)
+                await self._passage.call(window.wait)
         return window.results.popleft()
-
-    async def _read(self) -> None:
-        tasks = self._tasks
-        try:
-            for _ in range(self._window.room):
-                task = await anext(tasks) if isinstance(tasks, AsyncIterator) else next(tasks)
-                self._window.add(self._core.prepare(task))
-        except (StopIteration, StopAsyncIteration):
-            self._window.stop_reading()
-        except Exception as error:
-            self._window.stop_reading(error)
 
 
 @asynccontextmanager

@@ -135,7 +135,7 @@ def test_proxy_variables_are_honoured(scripted, proxy, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.3")
     with PiPool(server.provider, server.model, workers=1, retries=0) as pool:
         urls = [
-            "http://127.0.0.2:81",
+            "http://127.0.0.2:81/v1",
             "https://127.0.0.2",
             f"http://127.0.0.3:{proxy.port}",
             server.provider.base_url,

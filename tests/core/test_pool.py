@@ -170,3 +170,12 @@ def test_an_exception_in_the_block_aborts_everything(server):
     assert [future.result(30).stop_reason for future in futures] == ["aborted", "aborted"]
     with pytest.raises(SessionClosedError):
         session.send("late")
+
+
+def test_a_task_starts_as_soon_as_map_has_read_it(pool, server):
+    def slow_source():
+        yield "first"
+        wait_until(lambda: server.requests)
+        yield "second"
+
+    assert [result.text for result in pool.map(slow_source())] == ["first", "second"]

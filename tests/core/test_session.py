@@ -185,3 +185,13 @@ def test_it_works_where_an_event_loop_runs(talk):
         return talk(["Hello"])[0].run("Hi").text
 
     assert asyncio.run(cell()) == "Hello"
+
+
+def test_abort_stops_exec(talk, tmp_path):
+    session, _ = talk([])
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(session.exec, "touch started; sleep 600")
+        wait_until((tmp_path / "started").exists)
+        session.abort()
+        with pytest.raises(PiError, match="aborted"):
+            running.result()

@@ -112,3 +112,12 @@ async def test_an_exception_comes_out_of_every_block_as_itself(scripted):
             pids = [*pool.statistics().worker_pids, session.state["worker_pid"]]
             raise KeyError
     assert not any(map(alive, pids))
+
+
+async def test_map_yields_results_while_its_source_waits(scripted):
+    server = scripted(echo)
+    feed, source = trio.open_memory_channel(1)
+    async with open_pool(server.provider, server.model, workers=1) as pool, pool.map(source) as results:
+        for prompt in "ab":
+            await feed.send(prompt)
+            assert (await anext(results)).text == prompt

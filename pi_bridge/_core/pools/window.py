@@ -1,6 +1,9 @@
 """The tasks of one `map` that have been read but not yet handed back."""
 
+import time
 from collections import OrderedDict, deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -10,58 +13,65 @@ from pi_bridge._core.pools.job import Job
 from pi_bridge._core.pools.pool import Pool
 from pi_bridge._core.site import outlast
 from pi_bridge.errors import SessionClosedError, SetupError
-from pi_bridge.types import RunResult
+from pi_bridge.types import RunResult, Task
 
 MAX_HELD_BACK = 1000
+_SLOW_SOURCE_SECONDS = 0.05
+
+AnyTask = str | Task[Any]
 
 
 class Window:
     """Reads just enough ahead to keep the pool busy, even past a slow task that holds up the order.
 
-    The façade reads `room` tasks, calls `exchange`, and yields from `results`, until `finished`.
-    Trouble ends the reading, and is raised only after the results of all that was read.
+    The façade calls `read` and `wait`, and yields from `results`, until `finished`. Trouble ends the
+    reading, and is raised only after the results of all that was read.
     """
 
-    def __init__(self, pool: Pool, *, ordered: bool) -> None:
+    def __init__(self, pool: Pool, prepare: Callable[[AnyTask], Job], *, ordered: bool) -> None:
         self.results: deque[RunResult[Any]] = deque()
-        self.reading = True
         self.trouble: Exception | None = None
-        self._ordered = ordered
-        self._width = pool.terms.lane.width
-        self._fresh: list[Job] = []
+        self._pool, self._prepare, self._ordered = pool, prepare, ordered
+        self._reading = True
+        self._pulling = False
+        self._read = self._ended = self._handed_back = 0
         self._held: OrderedDict[Job, None] = OrderedDict()
         self._done: list[Job] = []
-        self._unfinished = 0
         self._progress = trio.lowlevel.ParkingLot()
-
-    @property
-    def room(self) -> int:
-        if not self.reading:
-            return 0
-        ahead = min(2 * self._width - self._unfinished, 2 * self._width + MAX_HELD_BACK - len(self._held))
-        return max(0, ahead - len(self._fresh))
+        self._pull_scope = trio.CancelScope()
 
     @property
     def finished(self) -> bool:
-        return not (self.reading or self._fresh or self._held)
+        return not self._reading and self._handed_back == self._read
 
-    def add(self, job: Job) -> None:
-        self._fresh.append(job)
+    def read(self, tasks: Iterator[AnyTask], soon: Callable[[Callable[[], None]], None]) -> None:
+        """On the consumer's thread, to which `tasks` may be bound. Each task starts as soon as it is read."""
+        began = time.monotonic()
+        try:
+            for _ in range(self._room):
+                job = self._prepare(next(tasks))
+                self._read += 1
+                soon(partial(self._submit, job))
+                if time.monotonic() - began > _SLOW_SOURCE_SECONDS and self._ended > self._handed_back:
+                    return
+        except StopIteration:
+            self._stop_reading()
+        except Exception as error:
+            self._stop_reading(error)
 
-    def stop_reading(self, trouble: Exception | None = None) -> None:
-        self.reading, self.trouble = False, self.trouble or trouble
-
-    async def exchange(self) -> None:
-        """Submit what was added. Return when there are results, or room for more."""
-        fresh, self._fresh = self._fresh, []
-        for job in fresh:
-            self._submit(job)
-        while not (ready := self._take()) and self._held and not self.room:
+    async def wait(self, source: AsyncIterator[AnyTask] | None = None) -> None:
+        """Until there are results, or room to `read`. An async `source` is read meanwhile."""
+        while True:
+            if source is not None and self._room and not self._pulling:
+                self._pulling = True
+                self._pool.spawn(partial(self._read_from, source))
+            if self._hand_back() or self.finished or (source is None and self._room):
+                return
             await self._progress.park()
-        self.results.extend(job.result for job in ready if not self._is_fatal(job))
 
     def shut(self) -> None:
-        self.reading = False
+        self._stop_reading()
+        self._pull_scope.cancel()
         for job in reversed(list(self._held)):
             job.shut()
 
@@ -70,32 +80,59 @@ class Window:
         for job in list(self._held):
             await outlast(job.closed)
 
+    @property
+    def _room(self) -> int:
+        ahead = 2 * self._pool.terms.lane.width
+        most = min(self._ended + ahead, self._handed_back + ahead + MAX_HELD_BACK)
+        return max(0, most - self._read) if self._reading else 0
+
+    async def _read_from(self, source: AsyncIterator[AnyTask]) -> None:
+        async def pull() -> list[Job]:
+            async for task in source:
+                return [self._prepare(task)]
+            return []
+
+        with trio.CancelScope() as self._pull_scope:
+            try:
+                for _ in range(self._room):
+                    if not (jobs := await self._pool.terms.caller(pull)):
+                        self._stop_reading()
+                        break
+                    self._read += 1
+                    self._submit(*jobs)
+            except Exception as error:
+                self._stop_reading(error)
+        self._pulling = False
+        self._progress.unpark_all()
+
+    def _stop_reading(self, trouble: Exception | None = None) -> None:
+        self._reading, self.trouble = False, self.trouble or trouble
+
     def _submit(self, job: Job) -> None:
         job.on_done.append(self._note)
         self._held[job] = None
-        self._unfinished += 1
         try:
             job.submit()
         except SessionClosedError as error:
-            del self._held[job]
-            self.stop_reading(error)
+            job.error = error
+            job.shut()
 
     def _note(self, job: Job) -> None:
-        self._unfinished -= 1
+        self._ended += 1
         if not self._ordered:
             self._done.append(job)
         self._progress.unpark_all()
 
-    def _take(self) -> list[Job]:
+    def _hand_back(self) -> int:
         ready, self._done = self._done, []
         if self._ordered:
             ready = list(takewhile(lambda job: job.closed.is_set(), self._held))
         for job in ready:
             del self._held[job]
-        return ready
-
-    def _is_fatal(self, job: Job) -> bool:
-        """No task can run without a worker or its sandbox."""
-        if isinstance(job.error, SetupError):
-            self.stop_reading(job.error)
-        return isinstance(job.error, SetupError)
+            # Without a pool, a worker or its sandbox, no other task can run either.
+            if isinstance(job.error, SetupError | SessionClosedError):
+                self._stop_reading(job.error)
+            else:
+                self.results.append(job.result)
+        self._handed_back += len(ready)
+        return len(ready)

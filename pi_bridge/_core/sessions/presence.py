@@ -37,6 +37,7 @@ class Presence:
         self._fleet, self._scratch = fleet, scratch
         self._lease: Lease | None = None
         self._opened = False
+        self._commands: list[Frame] = []
 
     @property
     def cwd(self) -> Path:
@@ -115,13 +116,23 @@ class Presence:
             "timeout": check.optional(check.positive)("timeout", timeout),
         }
         self.link.started_processes = True
+        self._commands.append(frame)
         try:
             return ExecResult(**await self.link.request(frame))
         except RefusedError as error:
             raise PiError(f"The command did not finish: {error}") from None
         except trio.Cancelled:
-            self.link.send({"type": "cancel", "cancelled": frame.get("request")})
+            self._cancel(frame)
             raise
+        finally:
+            self._commands.remove(frame)
+
+    def abort_commands(self) -> None:
+        for command in self._commands:
+            self._cancel(command)
+
+    def _cancel(self, command: Frame) -> None:
+        self.link.send({"type": "cancel", "cancelled": command.get("request")})
 
     async def _request(self, frame: Frame, after: tuple[Frame, ...] = ()) -> Frame:
         try:

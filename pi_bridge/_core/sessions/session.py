@@ -115,6 +115,8 @@ class Session(Resident):
     async def abort(self) -> None:
         if run := self._presence.run:
             await self.finish(run)
+        else:
+            self._presence.abort_commands()
 
     async def compact(self, instructions: str, caller: Caller) -> None:
         run = self.prepare(
