@@ -8,6 +8,7 @@ The file is data/HumanEval.jsonl.gz of https://github.com/openai/human-eval.
 import argparse
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -64,10 +65,12 @@ def main() -> int:
 
     surprises = 0
     for kind in [arguments.only] if arguments.only else SOLUTIONS:
+        cpu = -sum(os.times()[2:4])
         passed, seconds = grade(arguments.file, problems, kind, flags)
+        cpu += sum(os.times()[2:4])
         expected = len(problems) if kind == "reference" else 0
         surprises += passed != expected
-        pace = f"{seconds:.1f} s, {seconds / len(problems) * 1000:.0f} ms a task"
+        pace = f"{seconds / len(problems) * 1000:.0f} ms a task, {cpu / len(problems) * 1000:.0f} ms of CPU"
         print(f"{kind:10} {passed:3} of {len(problems)} pass (expected {expected}); {pace}")
     return 1 if surprises else 0
 

@@ -1,5 +1,6 @@
 """The ``pi-bridge`` command."""
 
+import logging
 import signal
 import sys
 import threading
@@ -51,5 +52,7 @@ def _prepare_process() -> None:
     if threading.current_thread() is threading.main_thread():
         # A job scheduler's SIGTERM gets the same orderly stop as Ctrl-C.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Dask logs a traceback for a lost scheduler, which the run reports in a sentence.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
