@@ -7,8 +7,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from pi_bridge._runtime.node import at_least, private_node
+from pi_bridge._runtime.node import private_node
 from pi_bridge._runtime.store import ensure, run_installer, which
+from pi_bridge._runtime.versions import at_least
 from pi_bridge.errors import SetupError
 
 NODE_BRIDGE = Path(__file__).resolve().parents[2] / "node_bridge"

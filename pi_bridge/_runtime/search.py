@@ -4,16 +4,19 @@ from pathlib import Path
 
 from pi_bridge._runtime.conda import conda_folder, ensure_programs
 from pi_bridge._runtime.store import find_home, which
+from pi_bridge._runtime.versions import ask, at_least
 
-_ADVICE = "run `apt install ripgrep fd-find` or `brew install ripgrep fd`"
+_OLDEST_FD = "8.7"  # Pi passes --no-require-git, which Debian 12's fd lacks
+_ADVICE = f"put ripgrep and fd {_OLDEST_FD} or later on PATH, as `brew install ripgrep fd` does"
 
 
 def present_search_tools(home: Path) -> tuple[Path | None, Path | None]:
     """ripgrep and fd as far as they are here: the user's own, else private copies."""
     private = conda_folder(home, "search") / "bin"
     rg = which("rg") or which(str(private / "rg"))
-    fd = which("fd") or which("fdfind") or which(str(private / "fd"))  # fdfind is Debian's name
-    return rg, fd
+    own = filter(None, map(which, ("fd", "fdfind")))  # fdfind is Debian's name
+    fd = next((fd for fd in own if at_least(ask(home, fd, "--version"), _OLDEST_FD)), None)
+    return rg, fd or which(str(private / "fd"))
 
 
 def find_search_tools() -> tuple[Path, Path]:

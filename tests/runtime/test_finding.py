@@ -162,9 +162,10 @@ def test_a_failed_install_gives_the_installers_words_and_leaves_nothing(tmp_path
 
 def test_the_users_search_tools_are_used_under_debians_name_too(tmp_path):
     rg = program(tmp_path / "bin/rg")
-    with pytest.raises(SetupError, match="apt install ripgrep fd-find"):
+    program(tmp_path / "bin/fd", "echo fd 8.6.0")
+    with pytest.raises(SetupError, match="fd 8.7 or later"):
         find_search_tools()
-    fd = program(tmp_path / "bin/fdfind")
+    fd = program(tmp_path / "bin/fdfind", "echo fdfind 10.2.0")
     assert find_search_tools() == (rg, fd)
 
 
