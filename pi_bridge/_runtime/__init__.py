@@ -10,7 +10,7 @@ import attrs
 
 from pi_bridge._runtime.node import find_node
 from pi_bridge._runtime.pi import NODE_BRIDGE, find_pi
-from pi_bridge._runtime.search import find_search_tools, present_search_tools
+from pi_bridge._runtime.search import find_search_tools
 from pi_bridge._runtime.store import find_home
 
 __all__ = ["Runtime", "find_runtime", "find_search_tools"]
@@ -18,15 +18,13 @@ __all__ = ["Runtime", "find_runtime", "find_search_tools"]
 
 @attrs.frozen(kw_only=True)
 class Runtime:
-    """What a worker runs on. `pi` is the package folder; `rg` and `fd` are None until they are installed."""
+    """What a worker runs on. `pi` is the package folder."""
 
     node: Path
     node_version: str
     pi: Path
     pi_version: str
     worker: Path
-    rg: Path | None
-    fd: Path | None
     compile_cache: Path
     home: Path
 
@@ -36,15 +34,12 @@ def find_runtime() -> Runtime:
     home = find_home()
     node, node_version = find_node(home)
     pi, pi_version = find_pi(home, node)
-    rg, fd = present_search_tools(home)
     return Runtime(
         node=node,
         node_version=node_version,
         pi=pi,
         pi_version=pi_version,
         worker=NODE_BRIDGE / "main.js",
-        rg=rg,
-        fd=fd,
         compile_cache=home / "compile-cache",
         home=home,
     )

@@ -10,7 +10,7 @@ _OLDEST_FD = "8.7"  # Pi passes --no-require-git, which Debian 12's fd lacks
 _ADVICE = f"put ripgrep and fd {_OLDEST_FD} or later on PATH, as `brew install ripgrep fd` does"
 
 
-def present_search_tools(home: Path) -> tuple[Path | None, Path | None]:
+def _present(home: Path) -> tuple[Path | None, Path | None]:
     """ripgrep and fd as far as they are here: the user's own, else private copies."""
     private = conda_folder(home, "search") / "bin"
     rg = which("rg") or which(str(private / "rg"))
@@ -22,7 +22,7 @@ def present_search_tools(home: Path) -> tuple[Path | None, Path | None]:
 def find_search_tools() -> tuple[Path, Path]:
     """Find or install ripgrep and fd. Raises SetupError where that is impossible."""
     home = find_home()
-    rg, fd = present_search_tools(home)
+    rg, fd = _present(home)
     folder = conda_folder(home, "search")
     if rg is None or fd is None:
         what = "ripgrep with fd (for the grep and find tools)"

@@ -7,11 +7,11 @@ from pi_bridge._runtime import find_runtime, find_search_tools
 
 def setup() -> None:
     """Install Node, Pi, ripgrep and fd ahead of time, and print what will be used."""
-    find_search_tools()
+    rg, fd = find_search_tools()
     runtime = find_runtime()
     print(f"pi-bridge  {version('pi-bridge')}")
     print(f"Node       {runtime.node_version}  {runtime.node}")
     print(f"Pi         {runtime.pi_version}  {runtime.pi}")
-    print(f"ripgrep    {runtime.rg}")
-    print(f"fd         {runtime.fd}")
+    print(f"ripgrep    {rg}")
+    print(f"fd         {fd}")
     print(f"Cache      {runtime.home}")

@@ -46,7 +46,7 @@ def test_the_users_node_and_its_global_pi_are_used(tmp_path):
     expected = node(tmp_path / "bin/node"), "22.19.0", pi(tmp_path), PINNED
     runtime = find_runtime()
     assert (runtime.node, runtime.node_version, runtime.pi, runtime.pi_version) == expected
-    assert (runtime.rg, runtime.fd, runtime.home) == (None, None, tmp_path / "home")
+    assert runtime.home == tmp_path / "home"
     assert runtime.worker == ROOT / "node_bridge/main.js"
 
 
