@@ -131,6 +131,7 @@ def test_a_later_start_spawns_nothing_and_imports_no_installer(tmp_path):
     pi(tmp_path)
     script = """
 import sys
+import trio  # it runs ldconfig
 spawned = []
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and spawned.append(event))
 from pi_bridge._runtime import find_runtime
