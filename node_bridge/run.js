@@ -16,10 +16,12 @@ const HIGH_SURROGATE_AT_END = /[\ud800-\udbff]$/;
 export class Run {
   #controller = new AbortController();
   signal = this.#controller.signal;
-  /** Set once a valid final answer is in. */
+  /** Whether this turn has handed over a valid final answer. */
   answered = false;
-  /** Tool arguments as the model wrote them, by call id. @type {Map<string, string>} */
-  rawArguments = new Map();
+  /** Tool calls as they were made, by Pi's coerced copy of their arguments. @type {WeakMap<object, object>} */
+  calls = new WeakMap();
+  /** Arguments as the model wrote them. Not by call id, which some servers repeat. @type {WeakMap<object, string>} */
+  #written = new WeakMap();
   /** @type {Map<number, (value: any) => void>} */
   #questions = new Map();
   #asked = 0;
@@ -97,7 +99,7 @@ export class Run {
   answerStarts() {
     this.#streamed = [];
     this.#heldBack = "";
-    this.rawArguments.clear();
+    this.answered = false;
   }
 
   /** @param {StreamEvent} event */
@@ -112,7 +114,7 @@ export class Run {
     for (const [index, block] of message.content.entries()) {
       const streamed = this.#streamed[index] ?? "";
       if (block.type === "toolCall") {
-        this.rawArguments.set(block.id, streamed);
+        if (block.arguments instanceof Object) this.#written.set(block.arguments, streamed);
       } else {
         const whole = block.type === "text" ? block.text : block.thinking;
         if (whole?.startsWith(streamed)) this.#delta(`${block.type}_delta`, whole.slice(streamed.length));
@@ -152,9 +154,17 @@ export class Run {
     }
   }
 
-  /** @param {string} id @param {string} name @param {unknown} parsed */
+  /** @param {string} id @param {string} name @param {object} parsed */
   call(id, name, parsed) {
-    return { id, name, arguments: parsed, raw: this.rawArguments.get(id) };
+    return { id, name, arguments: parsed, raw: this.#written.get(parsed) };
+  }
+
+  /** Pi puts a note in the place of an image that it cannot read, and asks the model all the same. @param {any[]} opening */
+  checkImages(opening) {
+    const content = opening.find(({ role }) => role === "user")?.content ?? [];
+    const kept = content.filter((/** @type {any} */ { type }) => type === "image");
+    if (kept.length < this.frame.images?.length && textOf(content).includes("[Image omitted"))
+      throw new Error("images: one of them is damaged, or cannot be shrunk to a size that the model takes");
   }
 
   /** @param {string} type @param {string} piece */

@@ -251,7 +251,10 @@ export class Session {
     };
     agent.finishTurn = async (...turn) => {
       const decision = await finishTurn?.(...turn);
-      return this.run?.answered ? { action: "end" } : (decision ?? undefined);
+      if (!this.run?.answered) return decision ?? undefined;
+      // Pi would hold a follow-up back until a turn without tool calls.
+      for (const message of Reflect.get(agent, "followUpQueue").drain()) agent.steer(message);
+      return agent.hasQueuedMessages() ? undefined : { action: "end" };
     };
     // The public hook misses the calls that an extension's tool makes to other tools.
     const inner = /** @type {any} */ (this.pi);

@@ -15,10 +15,9 @@ export function pythonTool(session, { name, description, parameters }) {
     label: name,
     description,
     parameters,
-    async execute(id) {
-      // Pi's own copy of the arguments is coerced, so Python uses those of the `tool_call` frame.
+    async execute(_id, coerced) {
       const { run } = session;
-      const result = await run?.ask({ type: "tool", id, name });
+      const result = await run?.ask({ type: "tool", ...run.calls.get(coerced) });
       if (!run || !result) throw new Error("The tool call was aborted.");
       run.answered ||= result.final;
       return { content: result.content, isError: result.is_error, details: undefined };

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import trio
 
 from pi_bridge._async.passage import Passage
-from pi_bridge._core.runs.callbacks import in_thread, is_async
+from pi_bridge._core.runs.callbacks import awaited, in_thread, is_async
 from pi_bridge._core.site import Site
 from pi_bridge._threads import loop
 from pi_bridge._threads.loop import Errand
@@ -45,7 +45,7 @@ class AsyncioPassage(Passage):
         if not inspect.isawaitable(value):
             return value
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
-        future = asyncio.run_coroutine_threadsafe(_awaited(value), self._home)
+        future = asyncio.run_coroutine_threadsafe(awaited(value), self._home)
         future.add_done_callback(lambda _: token.run_sync_soon(done.set))
         try:
             await done.wait()
@@ -67,10 +67,3 @@ class AsyncioPassage(Passage):
         finally:
             self.soon(site.shut)
             await self.call(site.close)
-
-
-async def _awaited(value: Awaitable[T]) -> T:
-    try:
-        return await value
-    except SystemExit as error:  # it would end the whole asyncio loop
-        raise RuntimeError(repr(error)) from error

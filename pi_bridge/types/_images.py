@@ -8,6 +8,7 @@ from . import _checks as check
 ImageSource = bytes | check.StrPath
 Block = dict[str, str]
 
+MAX_BYTES = 32 * 2**20
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -28,10 +29,17 @@ def load_images(sources: object) -> list[Block]:
     blocks = []
     for index, source in enumerate(check.items("images", sources or ())):
         name = f"images[{index}]"
-        if not isinstance(source, bytes):
-            path = check.existing(name, source)
-            source = path.read_bytes() if path.is_file() else b""
-        if not (block := image_block(source)):
+        data = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else _read(name, source)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"{name} must be at most {MAX_BYTES // 2**20} MiB")
+        if not (block := image_block(data)):
             raise ValueError(f"{name} must be a PNG, JPEG, GIF or WebP image")
         blocks.append(block)
     return blocks
+
+
+def _read(name: str, source: object) -> bytes:
+    if not (path := check.existing(name, source)).is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)

@@ -35,7 +35,7 @@ def shape_of(name: str, declared: object) -> Shape:
 @functools.lru_cache(maxsize=256)
 def _schema_shape(name: str, encoded: bytes) -> Shape:
     import jsonschema  # slow to import, and most programs never need it
-    import referencing
+    import referencing.jsonschema
 
     schema = {"type": "object", "properties": {}} | msgspec.json.decode(encoded)
     if schema["type"] != "object":
@@ -48,7 +48,15 @@ def _schema_shape(name: str, encoded: bytes) -> Shape:
             f"{name} must be a valid JSON Schema: at {error.json_path}, {error.message}"
         ) from None
     # An empty registry keeps a remote $ref from being fetched.
-    validator = dialect(schema, registry=referencing.Registry())
+    registry: referencing.Registry[Any] = referencing.Registry()
+    root = referencing.Resource.from_contents(
+        schema | {"$schema": dialect.ID_OF(dialect.META_SCHEMA)}, referencing.jsonschema.DRAFT202012
+    )
+    try:
+        _follow_references(root, registry.resolver_with_root(root))
+    except referencing.exceptions.Unresolvable as error:
+        raise ValueError(f"{name} has a $ref to {error.ref!r}, which is not in the schema") from None
+    validator = dialect(schema, registry=registry)
 
     def parse(value: Any) -> Any:
         if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
@@ -58,15 +66,31 @@ def _schema_shape(name: str, encoded: bytes) -> Shape:
     return Shape(schema, parse)
 
 
+def _follow_references(resource: Any, resolver: Any) -> None:
+    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        resolver.lookup(resource.contents["$ref"])
+    for part in resource.subresources():
+        _follow_references(part, resolver.in_subresource(part))
+
+
 def _is_pydantic(declared: object) -> bool:
-    return hasattr(declared, "model_json_schema")
+    marks = ("__pydantic_validator__", "__get_pydantic_core_schema__")
+    return isinstance(declared, type) and any(hasattr(declared, mark) for mark in marks)
 
 
-def _pydantic_shape(model: Any) -> Shape:
-    return Shape(
-        _with_inline_root(model.model_json_schema()),
-        lambda value: model.model_validate_json(msgspec.json.encode(value)),
-    )
+@functools.lru_cache(maxsize=256)
+def _adapter(kind: Any) -> Any:
+    import pydantic
+
+    return pydantic.TypeAdapter(kind)
+
+
+def _pydantic_shape(kind: Any) -> Shape:
+    return Shape(_with_inline_root(_adapter(kind).json_schema()), functools.partial(_validated, kind))
+
+
+def _validated(kind: Any, value: Any) -> Any:
+    return _adapter(kind).validate_json(msgspec.json.encode(value))
 
 
 def _class_shape(declared: Any) -> Shape:
@@ -74,15 +98,15 @@ def _class_shape(declared: Any) -> Shape:
 
     def describe(kind: Any) -> dict[str, Any]:
         if _is_pydantic(kind):
-            described: dict[str, Any] = kind.model_json_schema()
+            described: dict[str, Any] = _adapter(kind).json_schema()
             definitions.update(described.pop("$defs", {}))
             return described
-        if issubclass(kind, PurePath):
+        if isinstance(kind, type) and issubclass(kind, PurePath):
             return {"type": "string"}
         raise TypeError(f"{kind!r} has no JSON form")
 
     def build(kind: Any, value: Any) -> Any:
-        return kind.model_validate_json(msgspec.json.encode(value)) if _is_pydantic(kind) else kind(value)
+        return _validated(kind, value) if _is_pydantic(kind) else kind(value)
 
     schema = msgspec.json.schema(declared, schema_hook=describe)
     schema["$defs"] = schema.get("$defs", {}) | definitions

@@ -1,7 +1,7 @@
 """The snapshot format: a version around the entries of a Pi session, header first."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
@@ -10,6 +10,21 @@ Entry = dict[str, Any]
 FORMAT = "pi-bridge-snapshot"
 VERSION = 1
 PI_SESSION_VERSION = 3
+
+
+def _having(**fields: object) -> Any:
+    return TypedDict("Part", fields)  # type: ignore[operator]
+
+
+# Only what Pi or pi-bridge would trip over. Other fields and kinds pass through.
+_Typed = _having(type=str)
+_Compaction = _having(summary=str)
+_Message = _having(role=str, content=NotRequired[str | list[_Typed] | None])  # type: ignore[valid-type]
+_ROLES = {
+    "assistant": _having(content=list | None, stopReason=str, usage=dict),
+    "toolResult": _having(toolCallId=str),
+}
+_BLOCKS = {"text": _having(text=str), "toolCall": _having(id=str, name=str)}
 
 
 def to_snapshot(entries: Sequence[Entry]) -> dict[str, Any]:
@@ -36,7 +51,9 @@ def check_entries(placed: Sequence[tuple[str, Any]]) -> None:
     ):
         raise ValueError(f"resume: {place} is not the header of a Pi session")
     version = header.get("version", 1)
-    if not isinstance(version, int) or version > PI_SESSION_VERSION:
+    if not isinstance(version, int):
+        raise ValueError(f"resume: {place} is damaged: its version is not a number")
+    if version > PI_SESSION_VERSION:
         raise ValueError(f"resume: {place} has Pi session version {version}; upgrade pi-bridge")
     seen: set[str] = set()
     for place, entry in placed[1:]:
@@ -45,12 +62,18 @@ def check_entries(placed: Sequence[tuple[str, Any]]) -> None:
 
 
 def _problem(entry: Any, seen: set[str], *, linked: bool) -> str | None:
-    if not isinstance(entry, dict) or not isinstance(entry.get("type"), str):
-        return "it is not a session entry"
-    if entry["type"] == "message" and not _is_message(entry.get("message")):
-        return "its message is malformed"
+    try:
+        kind = msgspec.convert(entry, _Typed)["type"]
+        if kind == "message":
+            _check_message(entry.get("message"))
+        elif kind == "compaction":
+            msgspec.convert(entry, _Compaction)
+    except msgspec.ValidationError as error:
+        return str(error)
+    if kind == "session":
+        return "it is a second header"
     if linked:
-        own, parent = entry.get("id"), entry.get("parentId")
+        own, parent = entry.get("id"), entry.get("parentId", "")
         if not isinstance(own, str) or own in seen:
             return "its id is missing or repeated"
         if parent is not None and (not isinstance(parent, str) or parent not in seen):
@@ -59,13 +82,11 @@ def _problem(entry: Any, seen: set[str], *, linked: bool) -> str | None:
     return None
 
 
-def _is_message(message: Any) -> bool:
-    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-        return False
-    content = message.get("content") or ""
-    return isinstance(content, str) or (
-        isinstance(content, list) and all(isinstance(block, dict) and "type" in block for block in content)
-    )
+def _check_message(message: Any) -> None:
+    role = msgspec.convert(message, _Message)["role"]
+    msgspec.convert(message, _ROLES.get(role, _Message))
+    for block in content if isinstance(content := message.get("content"), list) else ():
+        msgspec.convert(block, _BLOCKS.get(block["type"], _Typed))
 
 
 def _copy(entries: Sequence[Entry]) -> list[Entry]:

@@ -1,7 +1,10 @@
 """Python functions that the agent can call."""
 
+import functools
 import inspect
+import operator
 import re
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, overload
@@ -12,6 +15,8 @@ import msgspec
 from . import _checks as check
 from ._checks import validator
 from ._schema import Shape, shape_of
+
+_META = ("description", "gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length")
 
 
 def _tool_name(name: str, value: object) -> None:
@@ -49,6 +54,10 @@ class _TypedTool(CustomTool):
     def _shape(self) -> Shape:
         return self._declared
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its validator cannot be pickled, so it is made again."""
+        return functools.partial(tool, name=self.name, description=self.description), (self.fn,)
+
 
 @overload
 def tool(
@@ -69,13 +78,15 @@ def tool(
         return lambda fn: tool(fn, name=name, description=description)
     import docstring_parser
 
-    name = name or getattr(check.function("fn", fn), "__name__", "")
-    docs = docstring_parser.parse(inspect.getdoc(fn) or "")
+    source = _source(check.function("fn", fn))
+    name = name or getattr(source, "__name__", "")
+    docs = docstring_parser.parse(inspect.getdoc(source) or "")
     fields = _fields(name, fn, {param.arg_name: param.description for param in docs.params})
     arguments = msgspec.defstruct(f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True)
     shape = shape_of(f"the parameters of {name}", arguments)
     shape.schema.pop("title", None)
-    summary = "\n\n".join(filter(None, [docs.short_description, docs.long_description]))
+    returns = docs.returns and docs.returns.description and f"Returns: {docs.returns.description}"
+    summary = "\n\n".join(filter(None, [docs.short_description, docs.long_description, returns]))
 
     def parse(value: Any) -> dict[str, Any]:
         # What the model left out stays out, so that the function's own defaults apply.
@@ -85,23 +96,54 @@ def tool(
     return _TypedTool(name, description or summary or name, shape.schema, fn, Shape(shape.schema, parse))
 
 
+def _source(fn: Callable[..., Any]) -> Callable[..., Any]:
+    return fn.func if isinstance(fn, functools.partial) else fn
+
+
 def _fields(name: str, fn: Callable[..., Any], notes: Mapping[str, str | None]) -> list[Any]:
+    source = inspect.unwrap(_source(fn))
+    plain = inspect.isroutine(source) or inspect.isclass(source)
     try:
-        hints = typing.get_type_hints(fn, include_extras=True)
+        hints = typing.get_type_hints(source if plain else type(source).__call__, include_extras=True)
     except NameError as error:
         raise TypeError(f"the type hints of {name} cannot be resolved: {error}") from None
     fields: list[Any] = []
     for key, parameter in inspect.signature(fn).parameters.items():
+        if isinstance(fn, functools.partial) and key in fn.keywords:
+            continue  # the caller's to choose, not the model's
+        if key == "self":
+            raise TypeError(f"{name} is a method: make the tool from an instance, as tool(instance.{name})")
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"{name} must take only named parameters, but has {parameter}")
-        hint = hints.get(key, Any)
-        inline = [extra for extra in getattr(hint, "__metadata__", ()) if isinstance(extra, str)]
-        if note := notes.get(key) or " ".join(inline):
-            hint = Annotated[hint, msgspec.Meta(description=note)]
+        if hasattr(parameter.default, "is_required"):
+            raise TypeError(f"{name} must give {key} its Field in the hint: Annotated[..., Field(...)]")
+        hint = _described(hints.get(key, Any), notes.get(key))
         fields.append(
             (key, hint) if parameter.default is parameter.empty else (key, hint, _default(parameter))
         )
     return fields
+
+
+def _described(hint: Any, note: str | None) -> Any:
+    """msgspec reads only its own `Meta`, and would pass over plain text and Pydantic's `Field`."""
+    found: dict[str, Any] = {"description": note} if note else {}
+    for extra in getattr(hint, "__metadata__", ()):
+        if isinstance(extra, str):
+            found["description"] = extra
+        elif not isinstance(extra, msgspec.Meta):
+            for part in (extra, *getattr(extra, "metadata", ())):
+                found |= {key: value for key in _META if (value := getattr(part, key, None)) is not None}
+    note = found.pop("description", None)
+    if found:
+        bare, *_ = typing.get_args(hint)
+        options = (
+            typing.get_args(bare) if typing.get_origin(bare) in (typing.Union, types.UnionType) else [bare]
+        )
+        bounded = [
+            kind if kind is types.NoneType else Annotated[kind, msgspec.Meta(**found)] for kind in options
+        ]
+        hint = functools.reduce(operator.or_, bounded)
+    return Annotated[hint, msgspec.Meta(description=note)] if note else hint
 
 
 def _default(parameter: inspect.Parameter) -> Any:

@@ -32,12 +32,21 @@ def read(path: Path) -> list[Entry]:
         try:
             placed.append((f"line {number} of {path}", _decode(line)))
         except (ValueError, RecursionError) as error:
-            if number < len(lines) or not placed:
+            torn = number == len(lines) and line.startswith(b"{")
+            if not torn or not any(_is_speech(entry) for _, entry in placed):
                 raise ValueError(f"resume: line {number} of {path} is not JSON in UTF-8: {error}") from None
     if not placed:
         raise ValueError(f"resume: {path} is empty")
     check_entries(placed)
     return [entry for _, entry in placed]
+
+
+def _is_speech(entry: Any) -> bool:
+    """Without any, passing over a torn line would leave a silently empty history."""
+    match entry:
+        case {"message": {"role": "user" | "assistant"}}:
+            return True
+    return False
 
 
 def _decode(line: bytes) -> Any:

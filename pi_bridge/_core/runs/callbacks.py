@@ -32,4 +32,11 @@ async def in_thread(fn: Callable[[], Any]) -> Any:
 
 async def on_trio(fn: Callable[[], Any]) -> Any:
     value = fn() if is_async(fn) else await in_thread(fn)
-    return await value if inspect.isawaitable(value) else value
+    return await awaited(value) if inspect.isawaitable(value) else value
+
+
+async def awaited(value: Awaitable[Any]) -> Any:
+    try:
+        return await value
+    except SystemExit as error:  # it would end the whole event loop
+        raise RuntimeError(repr(error)) from error

@@ -27,14 +27,11 @@ class Calls:
         """This turn's results. Pi records them only when all are in, which a crash can prevent."""
         self._tools = {tool.name: tool for tool in settings.custom_tools}
         self._hooks, self._output_shape, self._caller = settings.approve, output, caller
-        self._open: dict[str, Frame] = {}
 
     def begin(self, frame: Frame) -> ToolCallEvent:
-        self._open[frame["id"]] = frame
         return self._event(frame)
 
     def end(self, frame: Frame) -> ToolResultEvent:
-        self._open.pop(frame["id"], None)
         event = ToolResultEvent(frame["id"], frame["name"], frame["content"], frame["is_error"])
         self.finished[frame["id"]] = event
         return event
@@ -59,12 +56,11 @@ class Calls:
         final = self.is_final_answer(name)
         try:
             shape = self._output_shape if final and self._output_shape else self._tools[name]._shape()
-            arguments = shape.parse(_as_sent(self._open[frame["id"]]))
+            arguments = shape.parse(_as_sent(frame))
         except Exception as error:
             return failed(f"Invalid arguments for {name}: {error}")
         if final:
-            if not self.answered:
-                self.answered, self.output = True, arguments
+            self.answered, self.output = True, arguments  # after a follow-up, the later answer counts
             return {"content": _blocks("Accepted."), "is_error": False, "final": True}
         try:
             value = await self._caller(partial(self._tools[name].fn, **arguments))
@@ -127,4 +123,6 @@ def _clean(text: str) -> str:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, ExceptionGroup):  # its own text says only how many there are
+        return "\n".join(map(_describe, error.exceptions))
     return f"{type(error).__name__}: {error}"

@@ -52,6 +52,8 @@ class Family:
         self.site, self.worker, self.meter = site, worker, meter
         self.depth: int = elder.depth + 1 if elder else 1
         self.root: Family = elder.root if elder else self
+        self.outer = calling.get()
+        """The run whose tool started this one, on this site or another."""
         self.lane = Lane(MAX_RUNNING_CHILDREN)
         self.descendants = 0
         self.over = False
@@ -74,3 +76,13 @@ class Family:
 
 calling: ContextVar[Family | None] = ContextVar("pi_bridge_calling", default=None)
 """Set while a tool or hook runs."""
+
+
+def elder_at(site: object) -> Family | None:
+    """The nearest run of this site that waits for the caller, even by way of another pool or session."""
+    family = calling.get()
+    while family and (family.cut_off or not family.over):
+        if family.site is site:
+            return family
+        family = family.outer
+    return None

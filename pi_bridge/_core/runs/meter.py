@@ -41,6 +41,15 @@ class Meter:
             return "limits.cost"
         return None if self.budget.limit is None else "budget"
 
+    @property
+    def blindness(self) -> str | None:
+        """Why the run must not go on: its limit would never be reached."""
+        if not self.turns or self.usage.total_tokens:
+            return None
+        counts_tokens = any(meter.limits.tokens is not None for meter in self._lineage())
+        option = "limits.tokens" if counts_tokens else self.needs_price
+        return option and f"{option} cannot be enforced, because the endpoint reports no token usage."
+
     def charge(self, used: Frame, *, priced: bool) -> None:
         usage = Usage(
             input_tokens=int(used["input"] or 0),
