@@ -65,7 +65,9 @@ function encode(frame) {
   // Only a lone surrogate is escaped like this, and it has no UTF-8 form.
   if (ESCAPED_SURROGATE.test(line)) line = JSON.stringify(frame, wellFormed);
   if (line.length * 3 > MAX_FRAME_BYTES && Buffer.byteLength(line) > MAX_FRAME_BYTES) {
-    return encode({ type: "oversize", session: frame.session });
+    const { type, session, request } = frame;
+    const error = `the reply is past the frame limit of ${MAX_FRAME_BYTES / 2 ** 20} MiB`;
+    return encode(type === "reply" ? { type, session, request, error } : { type: "oversize", session });
   }
   return `${line}\n`;
 }

@@ -1,5 +1,6 @@
 /** Routes Python's frames to sessions, and answers its requests. */
 
+import { access } from "node:fs";
 import { resolveEndpoint } from "./model/endpoint.js";
 import { Session } from "./session.js";
 
@@ -38,7 +39,8 @@ export class Host {
     const run = session?.run?.id === frame.run ? session?.run : undefined;
     switch (frame.type) {
       case "ping":
-        return this.channel.send({ type: "pong" });
+        // By way of Node's file threads: when all of those are stuck, the worker is as good as frozen.
+        return access(this.temp, () => this.channel.send({ type: "pong" }));
       case "describe":
         return resolveEndpoint(frame.endpoint, frame.secrets).then((endpoint) => endpoint.description);
       case "history":

@@ -4,22 +4,37 @@ import { rmSync } from "node:fs";
 import { flushCompileCache } from "node:module";
 import { Channel, PROTOCOL_VERSION } from "./channel.js";
 import { Host } from "./host.js";
-import { sweep } from "./ownership.js";
+import { kill, sweep } from "./ownership.js";
 
 const FRAME_DESCRIPTOR = 3;
 const [temp] = process.argv.slice(2);
 
-function leave() {
+/** @param {string[]} folders */
+function cleanUp(folders) {
   sweep();
-  for (const folder of [temp, ...host.scratchFolders()]) {
+  for (const folder of folders) {
     try {
       rmSync(folder, { recursive: true, force: true, maxRetries: 2 });
     } catch {
       // One stubborn folder must not keep the others.
     }
   }
+}
+
+function leave() {
+  cleanUp([temp, ...host.scratchFolders()]);
+  flushCompileCache();
+  // An orderly exit waits for Node's file threads, and one that reads a named pipe may never return.
+  process.on("exit", () => kill(process.pid));
   process.exit(0);
 }
+
+// Python may be getting the same signal. If it is not, its recovery needs the tasks' workspaces.
+process.on("SIGTERM", () => {
+  cleanUp([temp]);
+  process.removeAllListeners("SIGTERM");
+  process.kill(process.pid, "SIGTERM");
+});
 
 // Python reads these, so they break when it dies: that must not pre-empt the clean-up.
 process.stdout.on("error", () => {});

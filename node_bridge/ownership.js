@@ -13,6 +13,14 @@ export function markCommand(mark) {
   return `ulimit ${method === "soft-limit" ? "-S " : ""}-x ${mark}`;
 }
 
+/**
+ * For a shell that stays around: what it exports shows in its children, but not in itself or its subshells.
+ * @param {Record<string, string>} env @param {string} mark
+ */
+export function markEnvironment(env, mark) {
+  return method === "environment" ? { ...env, PI_BRIDGE_OWNER: mark } : env;
+}
+
 /** Kills all that this worker's sessions started, for when Python is no longer there to do it. */
 export function sweep() {
   const done = new Set([process.pid]);

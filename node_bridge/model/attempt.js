@@ -4,6 +4,8 @@
 /** @import { Session } from "../session.js" */
 
 const MAX_ANSWER_CHARACTERS = 32_000_000;
+/** Far deeper, and neither side could put the message in a frame. */
+const MAX_ARGUMENT_DEPTH = 100;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const NODE_IDLE_LIMIT_SECONDS = 300;
 
@@ -59,13 +61,22 @@ export class Attempt {
     const message = await this.stream.result();
     clearTimeout(this.#stall);
     this.#signal.removeEventListener("abort", this.#abort);
+    if (
+      message.content.some(
+        (block) => block.type === "toolCall" && deeperThan(block.arguments, MAX_ARGUMENT_DEPTH),
+      )
+    ) {
+      this.#evidence.permanent = true;
+      this.#evidence.cause = `a tool call's arguments are nested more than ${MAX_ARGUMENT_DEPTH} deep`;
+      message.stopReason = "error";
+    }
     if (message.stopReason !== "error" && message.stopReason !== "aborted") return { message };
     message.errorMessage = this.#endpoint.mask(
       this.#evidence.cause ?? message.errorMessage ?? "unknown error",
     );
     message.stopReason = this.#signal.aborted ? "aborted" : "error";
-    if (this.#signal.aborted) return { message };
     if (this.#evidence.permanent) message.content = [];
+    if (this.#signal.aborted) return { message };
     const { url = this.#endpoint.model.baseUrl, status, retry_after, permanent } = this.#evidence;
     return { message, failure: { url, status, retry_after, permanent, message: message.errorMessage } };
   }
@@ -99,6 +110,12 @@ export class Attempt {
       throw error;
     }
   }
+}
+
+/** @param {unknown} value @param {number} depth @returns {boolean} */
+function deeperThan(value, depth) {
+  if (!value || typeof value !== "object") return false;
+  return depth === 0 || Object.values(value).some((item) => deeperThan(item, depth - 1));
 }
 
 /** Lifts Node's own limit on silence, for a longer stall_timeout. @param {RequestInit} [init] @returns {any} */

@@ -87,15 +87,21 @@ class Site(Resident):
 async def open_site() -> AsyncIterator[Site]:
     """The outermost site, in a nursery of its own. The body's exception comes out as itself."""
     raised: BaseException | None = None
-    async with trio.open_nursery() as nursery:
-        site = Site(nursery)
-        await site.open()
-        try:
-            yield site
-        except BaseException as error:
-            raised = error
-            nursery.cancel_scope.shield = True  # or a Cancelled could take its place
-        site.shut()
+    try:
+        async with trio.open_nursery() as nursery:
+            site = Site(nursery)
+            await site.open()
+            try:
+                yield site
+            except BaseException as error:
+                raised = error
+                nursery.cancel_scope.shield = True  # or a Cancelled could take its place
+            site.shut()
+    except BaseExceptionGroup as group:
+        # Ctrl-C lands in whatever runs: an async tool, or the wait for the close.
+        if group.split((KeyboardInterrupt, trio.Cancelled))[1] or not group.subgroup(KeyboardInterrupt):
+            raise
+        raised = KeyboardInterrupt()
     if raised:
         raise raised
 

@@ -27,7 +27,7 @@ class Errand(Generic[T]):
 
     def __init__(self, work: Callable[[], Awaitable[T]], notify: Callable[[], object]) -> None:
         self.scope = trio.CancelScope()
-        self.over = False
+        self.begun = self.over = False
         self._work, self._notify = work, notify
         self._values: list[T] = []
         self._error: Exception | None = None
@@ -39,6 +39,12 @@ class Errand(Generic[T]):
         except Exception as error:
             self._error = error
         finally:
+            self.end()
+
+    def cancel(self) -> None:
+        """Ctrl-C may have come before it was handed to the loop."""
+        self.scope.cancel()
+        if not self.begun:
             self.end()
 
     def end(self) -> None:
@@ -83,7 +89,7 @@ class Loop:
             while not over.acquire(timeout=_SIGNAL_POLL_SECONDS):
                 pass
         except BaseException:
-            self.soon(errand.scope.cancel)
+            self.soon(errand.cancel)
             over.acquire(timeout=0 if errand.over else _EXIT_SECONDS)
             raise
         return errand.unwrap()
@@ -114,6 +120,7 @@ class Loop:
             raise SessionClosedError("pi-bridge has shut down.")
 
     def _begin(self, errand: Errand[T]) -> None:
+        errand.begun = True
         if self._errands:
             self._errands.start_soon(errand.run)
         else:

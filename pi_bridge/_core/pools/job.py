@@ -67,7 +67,7 @@ class Job(Resident):
         self._desk = Desk(task._workspace, settings.cwd)
         self._presence: Presence | None = None
         self._lease: Lease | None = None
-        self._prepared = False
+        self._prepared = self._attached = False
         self._shared_crashes = self._own_crashes = self._recoveries = 0
 
     @property
@@ -139,6 +139,8 @@ class Job(Resident):
             try:
                 return await self._attempt()
             except BridgeError as crash:
+                if self._presence and self._prepared:
+                    self._run.mend(self._presence.conversation)
                 if not self._may_recover(crash):
                     return self._run.overrule("crashed", str(crash))
                 self._recoveries += 1
@@ -146,14 +148,14 @@ class Job(Resident):
             await self._leave_worker()
 
     async def _attempt(self) -> None:
-        if self._presence and self._prepared:
-            self._presence.conversation.answer_open_calls(self._run.calls.finished)
-        else:
+        self._attached = False
+        if not self._prepared:
             await self._begin_afresh()
         assert self._presence
         presence = self._presence
         self._lease = await self._place()
         await presence.attach(self._lease)
+        self._attached = True
         presence.admit(self._run)
         if not self._prepared:
             if self._stages:
@@ -179,19 +181,28 @@ class Job(Resident):
             return await fleet.own("task")
         if self._elder:
             return fleet.on(self._elder.worker, "sub-agent")
-        if self._shared_crashes >= _SHARED_CRASHES:
+        if self._suspect:
             return await fleet.own("task", quarantined=True)
         return await fleet.shared("task")
+
+    @property
+    def _suspect(self) -> bool:
+        return self._shared_crashes >= _SHARED_CRASHES
 
     def _may_recover(self, crash: BridgeError) -> bool:
         """Only crashes while alone count: the others may be a neighbour's doing."""
         worker = self._lease.worker if self._lease else None
-        if not self._prepared and (not worker or isinstance(crash, SetupError)):
+        if not worker and self._suspect:  # its own worker did not start
+            self._own_crashes += 1
+        elif not self._prepared and (not worker or isinstance(crash, SetupError)):
             raise crash
-        if not worker or not worker.death or (self._lease and self._lease.kind == "sub-agent"):
+        elif not worker or not worker.death or (self._lease and self._lease.kind == "sub-agent"):
             return False
-        self._shared_crashes += worker.died_shared
-        self._own_crashes += not worker.died_shared
+        # A warm worker may have been dead or frozen before the task came to it.
+        elif worker.died_shared or not (self._attached or self._suspect):
+            self._shared_crashes += 1
+        else:
+            self._own_crashes += 1
         return self._own_crashes <= self._terms.recoveries
 
     async def _leave_worker(self) -> None:
@@ -206,7 +217,7 @@ class Job(Resident):
             self._presence.conversation.close()
         try:
             await self._desk.clear()
-        except WorkspaceError as error:
+        except Exception as error:
             self._fail(error)
 
     def _fail(self, error: Exception) -> None:

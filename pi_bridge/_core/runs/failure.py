@@ -13,6 +13,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _NO_QUOTA = re.compile(
     r"insufficient.quota|exceeded your current quota|billing|credit balance|out of credit", re.I
 )
+# A limit per minute often comes with a word on billing too.
+_SHORT_LIVED = re.compile(r"(try again|retry) (in|after)|per.?min", re.I)
 # Some endpoints report these inside a stream that began with 200, or as a 500.
 _HOPELESS = re.compile(
     r"content.?filter|refus(al|ed to)|context.(length|window|size)|prompt is too long|invalid.request", re.I
@@ -44,7 +46,8 @@ class Failure:
         if self.permanent or (self._asked_pause() or 0) > _LONGEST_RETRY_AFTER:
             return False
         if self.status == 429:
-            return self.retry_after is not None or not _NO_QUOTA.search(self.message)
+            short_lived = self.retry_after is not None or _SHORT_LIVED.search(self.message)
+            return bool(short_lived) or not _NO_QUOTA.search(self.message)
         if self.status is None or self.status < 300 or self.status >= 500:
             return not _HOPELESS.search(self.message)
         return self.status in (408, 409)

@@ -21,11 +21,13 @@ class Gate:
         self._retries = retries
         self._permits: deque[tuple[Throttle, int]] = deque()
         self._tries = self._spent = self._answers_seen = 0
+        self._refusals = 0
+        """Rate limits since another request last succeeded. They count as spent only until one does."""
 
     def begin(self, throttle: Throttle) -> None:
         """A new request, with all its retries to come."""
         self.failure = None
-        self._tries = self._spent = 0
+        self._tries = self._spent = self._refusals = 0
         self._answers_seen = throttle.answers
 
     async def back_off(self, throttle: Throttle, announce: Callable[[RetryEvent], None]) -> bool:
@@ -34,12 +36,15 @@ class Gate:
         if failure is None or not failure.passing:
             return failure is None
         self._tries += 1
-        may_be_free = failure.rate_limited and self._tries <= _MAX_FREE_RETRIES
-        if may_be_free and self._spent >= self._retries:
-            await throttle.await_others(self._answers_seen)
-        if not (may_be_free and throttle.answered_since(self._answers_seen)):
+        if failure.rate_limited and self._tries <= _MAX_FREE_RETRIES:
+            self._refusals += 1
+        else:
             self._spent += 1
-        if self._spent > self._retries:
+        if self._spent <= self._retries < self._spent + self._refusals:
+            await throttle.await_others(self._answers_seen)
+        if throttle.answered_since(self._answers_seen):
+            self._refusals = 0
+        if self._spent + self._refusals > self._retries:
             return False
         self._answers_seen = throttle.answers
         announce(RetryEvent(self._tries, str(failure)))

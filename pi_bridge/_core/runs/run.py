@@ -30,6 +30,7 @@ from pi_bridge.types import (
     ResponseEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
+    ToolResultEvent,
     TurnEndEvent,
 )
 from pi_bridge.types._options import Settings
@@ -83,7 +84,7 @@ class Run:
         self.done = trio.Event()
         self._site, self._elder = site, elder
         self._began: float | None = None
-        self._first_entry = 0
+        self._first_entry = self._turns_ended = 0
         self._output_tries = 0
         self._output_problem = f"the agent did not call {FINAL_ANSWER}"
         self._ending: Frame | None = None
@@ -91,6 +92,8 @@ class Run:
 
     async def pursue(self, link: Link, conversation: Conversation) -> None:
         """Go on until there is a `reason`. Raises BridgeError if the link breaks first."""
+        if self.reason and self._began is not None:
+            return  # the crash came in the work that follows the run
         if self._began is None:
             self._began, self._first_entry = trio.current_time(), len(conversation.entries)
             self.deadline = self._began + (self.meter.limits.seconds or math.inf)
@@ -105,6 +108,18 @@ class Run:
             ]
             finished = self.reason == "stop" and not self.calls.answered
             self.text = next((text for text in reversed(said) if text or finished), "")
+
+    def mend(self, conversation: Conversation) -> None:
+        """After a crash, end the turn whose tools were running, in the conversation and in the events."""
+        known = len(conversation.entries)
+        conversation.answer_open_calls(self.calls.finished)
+        for result in conversation.since(known):
+            call, name = result["toolCallId"], result["toolName"]
+            if call not in self.calls.finished:
+                self.emit(ToolResultEvent(call, name, text_of(result), is_error=True))
+        said = conversation.since(self._first_entry) if self._began is not None else []
+        if self._turns_ended < sum(each["role"] == "assistant" and is_whole(each) for each in said):
+            self._end_turn()
 
     def stop(self, reason: StopReason = "aborted", error: str | None = None) -> None:
         if self.reason:
@@ -154,8 +169,7 @@ class Run:
                     self._output_tries += 1
                     self._output_problem = result.content
             case "turn_end":
-                self.calls.finished.clear()
-                self.emit(TurnEndEvent())
+                self._end_turn()
             case "end":
                 self._ending = frame
                 self._exchange.over.set()
@@ -163,6 +177,11 @@ class Run:
     def lose_link(self) -> None:
         assert self._exchange
         self._exchange.over.set()
+
+    def _end_turn(self) -> None:
+        self._turns_ended += 1
+        self.calls.finished.clear()
+        self.emit(TurnEndEvent())
 
     def _next_order(self, conversation: Conversation) -> Frame | None:
         """What the worker has to do next; or None, with `reason` set."""
@@ -263,6 +282,10 @@ class Run:
         return False
 
     def _may_request(self, frame: Frame) -> bool:
+        if blindness := self.meter.blindness:
+            if not frame["summary"]:
+                self.stop("error", blindness)
+            return False
         reason = self.meter.reached()
         # Refusing a summary that follows the final answer must not turn that answer into a failure.
         if reason and (not frame["summary"] or isinstance(self.request, Compaction)):

@@ -97,10 +97,8 @@ class Fleet:
     async def release(self, lease: Lease) -> None:
         worker = lease.worker
         worker.load[lease.kind] -= 1
-        if (
-            worker.rss > RETIRE_BYTES + RETIRE_BYTES_PER_SLOT * self._slots_each
-            and not worker.load["session"]
-        ):
+        large = worker.rss > RETIRE_BYTES + RETIRE_BYTES_PER_SLOT * self._slots_each
+        if (large or worker.clogged) and not worker.load["session"]:
             self._replace(worker)
         if lease.quarantined:
             self._quarantine.release()
@@ -131,17 +129,20 @@ class Fleet:
             self._vacancy.unpark_all()
             self._kept.set()
 
+    @trio.lowlevel.enable_ki_protection
     async def _keep_one(self) -> None:
-        starts_left, pause = 1, 0.0
+        """A first start has to work. Later ones fail the pool only when no worker is left to carry it."""
+        started, failures, pause = False, 0, 0.0
         while True:
             try:
                 worker = await self._launch()
             except BridgeError as error:
-                if not (starts_left := starts_left - 1):
+                failures += 1
+                if not started or (failures >= _MAX_FAILED_STARTS and not self._shared):
                     self.failure = error
                     return self._keeping.cancel()
             else:
-                starts_left, born = _MAX_FAILED_STARTS, trio.current_time()
+                started, failures, born = True, 0, trio.current_time()
                 replaced = self._shared[worker] = trio.Event()
                 self._vacancy.unpark_all()
                 await replaced.wait()
@@ -158,7 +159,10 @@ class Fleet:
 
     async def _launch(self) -> Worker:
         async with self._starts:
-            runtime = await trio.to_thread.run_sync(find_runtime, abandon_on_cancel=True)
+            try:
+                runtime = await trio.to_thread.run_sync(find_runtime, abandon_on_cancel=True)
+            except (OSError, RuntimeError) as error:  # out of descriptors or threads
+                raise SetupError(f"Cannot start a worker: {error}") from error
             log = FrameLog()
             try:
                 worker = Worker(await Process.start(runtime), log)

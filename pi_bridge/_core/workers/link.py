@@ -54,6 +54,9 @@ class Link:
         if frame["type"] == "entry":
             self._on_entry(frame["entry"])
         elif frame["type"] == "oversize":
+            self.started_processes = True  # its later frames go unread
+            if self.listener:
+                self.send({"type": "abort", "run": self.listener.id})
             limit = MAX_RECEIVED_BYTES // 2**20
             self.fail(
                 BridgeError(f"The session made a message past the frame limit of {limit} MiB, and has ended.")
@@ -71,8 +74,9 @@ class Link:
         worker = self.worker
         if not opened:
             await self._sweep()  # an MCP server that hangs would hold up the close
-        with trio.move_on_after(_CLOSE_SECONDS), suppress(BridgeError, RefusedError):
+        with trio.move_on_after(_CLOSE_SECONDS) as closing, suppress(BridgeError, RefusedError):
             worker.rss = (await worker.request({"type": "close", "session": self.id}))["rss"]
+        worker.clogged |= closing.cancelled_caught
         await self._sweep()
         del worker.tenants[self.id]
         worker.marks.give_back(self.mark)

@@ -62,9 +62,14 @@ class Marks:
 
     async def sweep(self, marks: Container[int]) -> None:
         """Kill until none is left, since a process can fork between being seen and being killed."""
+        seen: set[int] = set()
         for _ in range(_ROUNDS):
-            if not [pid for pid in _pids() if self._carries(pid, marks) and self._kill(pid, marks)]:
-                return
+            with suppress(OSError):  # out of descriptors, for now
+                found = {pid for pid in _pids() if self._carries(pid, marks)}
+                dying = [pid for pid in found if self._kill(pid, marks)]
+                if not dying and found <= seen:
+                    return
+                seen |= found
             await trio.sleep(_PAUSE_SECONDS)
 
     def _carries(self, pid: int, marks: Container[int]) -> bool:

@@ -77,12 +77,15 @@ class Process:
 
     @property
     def is_suspended(self) -> bool:
-        import psutil
+        with suppress(OSError):  # out of descriptors
+            import psutil
 
-        with suppress(psutil.Error):
-            return psutil.Process(self.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+            with suppress(psutil.Error):
+                status = psutil.Process(self.pid).status()
+                return status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
         return False
 
+    @trio.lowlevel.enable_ki_protection
     async def collect_output(self) -> None:
         assert self._child.stdout
         async for chunk in self._child.stdout:
@@ -99,19 +102,20 @@ class Process:
         if os.getpid() != self._parent:  # a forked child is collecting its copy of the parent's tasks
             return 0
         with trio.CancelScope(shield=True):
-            with suppress(OSError):
-                self.socket.shutdown(socket.SHUT_WR)
-            with trio.move_on_after(grace):
-                await self.exited()
+            if grace:  # at end of input it removes its tasks' workspaces, which a recovery still needs
+                with suppress(OSError):
+                    self.socket.shutdown(socket.SHUT_WR)
+                with trio.move_on_after(grace):
+                    await self.exited()
             self.kill()
             status = await self.exited()
+            self.socket.close()
             await self.marks.sweep(self.marks.block)
             with trio.move_on_after(0.2):
                 await self.collect_output()
             assert self._child.stdout
             await self._child.stdout.aclose()
-        self.socket.close()
-        with suppress(OSError):
+        with suppress(OSError, RecursionError):
             remove(self._temp)
         return status
 

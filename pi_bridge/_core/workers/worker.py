@@ -43,6 +43,8 @@ class Worker:
         """The fleet's count of leases, by kind."""
         self.rss = 0
         """Bytes of memory when a session last closed."""
+        self.clogged = False
+        """A session would not close, and what it is stuck in may catch the next."""
         self.alive = True
         self.greeted = False
         self.died_shared = False
@@ -169,6 +171,7 @@ class Worker:
         except OSError:  # the reader is about to find out why
             return len(data)
 
+    @trio.lowlevel.enable_ki_protection
     async def _write_backlog(self) -> None:
         while True:
             if not self._unsent:
@@ -176,6 +179,7 @@ class Worker:
             await trio.lowlevel.wait_writable(self._process.socket)
             del self._unsent[: self._write(self._unsent)]
 
+    @trio.lowlevel.enable_ki_protection
     async def _beat(self) -> None:
         missed = 0
         while True:
