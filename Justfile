@@ -46,3 +46,15 @@ atif: venv
     test -d .cache/harbor || micromamba create -y -p "$PWD/.cache/harbor" -c conda-forge python=3.12 pip
     .cache/harbor/bin/pip install --quiet harbor
     HARBOR_PYTHON="$PWD/.cache/harbor/bin/python" pytest tests/manual/atif.py
+
+# Run 2,000 tasks while workers are killed and frozen
+chaos: venv
+    python benchmarks/chaos.py
+
+# Run 400 tasks against an endpoint that takes 8 at once
+rate-limit: venv
+    python benchmarks/rate_limit.py
+
+# Run 10,000 tasks, and watch memory, descriptors, threads and temp files
+soak: venv
+    python benchmarks/soak.py
