@@ -55,6 +55,7 @@ export class Run {
 
   abort() {
     this.#controller.abort();
+    this.session.pi.clearQueue();
     for (const question of this.#questions.keys()) this.answer(question, undefined);
     this.session.pi.abortCompaction();
     void this.session.pi.abort();

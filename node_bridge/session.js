@@ -8,6 +8,7 @@ import { ownTurn } from "./pace.js";
 import { pi } from "./pi.js";
 import { loadResources } from "./resources/loader.js";
 import { CARRY_ON, Run } from "./run.js";
+import { makeAbortable } from "./tools/abortable.js";
 import { execBounded } from "./tools/exec.js";
 import { openPlace } from "./tools/place.js";
 import { FINAL_ANSWER, finalAnswerTool, pythonTool } from "./tools/python.js";
@@ -260,6 +261,7 @@ export class Session {
     const inner = /** @type {any} */ (this.pi);
     const beforeToolCall = inner._beforeToolCall.bind(inner);
     inner._beforeToolCall = async (/** @type {any} */ context, /** @type {string?} */ parent) => {
+      if (this.extended) context.context.tools.forEach(makeAbortable);
       const reason = await this.#objection(context);
       return reason ? { block: true, reason } : beforeToolCall(context, parent);
     };

@@ -17,7 +17,7 @@ export function pythonTool(session, { name, description, parameters }) {
     parameters,
     async execute(_id, coerced) {
       const { run } = session;
-      const result = await run?.ask({ type: "tool", ...run.calls.get(coerced) });
+      const result = await run?.ask({ type: "tool", ...run.calls.get(/** @type {object} */ (coerced)) });
       if (!run || !result) throw new Error("The tool call was aborted.");
       run.answered ||= result.final;
       return { content: result.content, isError: result.is_error, details: undefined };

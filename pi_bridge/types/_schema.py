@@ -49,9 +49,7 @@ def _schema_shape(name: str, encoded: bytes) -> Shape:
         ) from None
     # An empty registry keeps a remote $ref from being fetched.
     registry: referencing.Registry[Any] = referencing.Registry()
-    root = referencing.Resource.from_contents(
-        schema | {"$schema": dialect.ID_OF(dialect.META_SCHEMA)}, referencing.jsonschema.DRAFT202012
-    )
+    root = referencing.Resource.from_contents(schema, referencing.jsonschema.DRAFT202012)
     try:
         _follow_references(root, registry.resolver_with_root(root))
     except referencing.exceptions.Unresolvable as error:

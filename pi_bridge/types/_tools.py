@@ -85,7 +85,7 @@ def tool(
     arguments = msgspec.defstruct(f"{name}_arguments", fields, kw_only=True, forbid_unknown_fields=True)
     shape = shape_of(f"the parameters of {name}", arguments)
     shape.schema.pop("title", None)
-    returns = docs.returns and docs.returns.description and f"Returns: {docs.returns.description}"
+    returns = f"Returns: {docs.returns.description}" if docs.returns and docs.returns.description else None
     summary = "\n\n".join(filter(None, [docs.short_description, docs.long_description, returns]))
 
     def parse(value: Any) -> dict[str, Any]:
