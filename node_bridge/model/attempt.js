@@ -32,7 +32,9 @@ export class Attempt {
     );
     // Lets a local server, ScriptedModel for one, tell concurrent sessions apart.
     const affinity = loopback ? { "x-session-affinity": session.pi.sessionId } : undefined;
-    this.stream = runtime.streamSimple(model, context, {
+    // Pi keeps 4096 tokens of the window spare, which leaves a small model no room to answer.
+    const contextWindow = model.contextWindow + Math.max(0, 4096 - Math.ceil(model.contextWindow / 8));
+    this.stream = runtime.streamSimple({ ...model, contextWindow }, context, {
       ...options,
       apiKey,
       headers: { ...affinity, ...options.headers, ...headers },

@@ -110,3 +110,10 @@ def test_a_worker_that_breaks_the_protocol_is_ended(scripted, node, line, cause)
     server = scripted([])
     with pytest.raises(SetupError, match=f"broke the protocol.*{cause}"):
         PiSession(server.provider, server.model)
+
+
+def test_a_command_that_never_stops_printing_is_stopped(warm, serve):
+    _, options = serve([Call("bash", {"command": f"yes {'y' * 1000}"}), "done"])
+    result = warm.run(Task("go", **options))
+    assert result.text == "done"
+    assert "printed more than" in result.messages[2]["content"]

@@ -178,3 +178,16 @@ def test_a_forked_child_neither_uses_nor_ends_nor_keeps_the_parents_worker(progr
     wait_gone([int(worker)])
     assert process.communicate("\n") == ("", "")
     assert not os.listdir(temp)
+
+
+def test_a_program_that_was_suspended_does_not_take_its_worker_for_frozen(program, scripted):
+    code = """
+        from pi_bridge._core.workers import worker
+        with PiSession(provider, model) as session:
+            worker.BEAT_SECONDS = 0.05
+            time.sleep(1.1)  # the beat under way ends
+            session.exec(f"kill -STOP {os.getpid()}; sleep 2; kill -CONT {os.getpid()}; sleep 0.2")
+            worker.BEAT_SECONDS = 1
+            print(session.run("go").text)
+    """
+    assert program(code, scripted(["done"])).communicate() == ("done\n", "")

@@ -9,7 +9,7 @@ import pytest
 
 from pi_bridge import BridgeError, CustomTool, Model, PiPool, PiSession, SetupError, Task, Workspace
 from pi_bridge._core.runs.events import without_void_deltas
-from pi_bridge._core.workers import fleet, worker
+from pi_bridge._core.workers import fleet, link, worker
 from pi_bridge.testing import Call, Fault, Reply
 from tests.supervision.helpers import (
     assert_calls_answered,
@@ -29,6 +29,14 @@ KILL = "kill -KILL $PPID; sleep 600"
 def hasty(monkeypatch):
     """Pings come five times as often, so that patience runs out in a test's time."""
     monkeypatch.setattr(worker, "BEAT_SECONDS", 0.2)
+
+
+def endless_reads(folder):
+    """Enough to hold all four of Node's file threads."""
+    pipes = [str(folder / f"pipe{number}") for number in range(4)]
+    for pipe in pipes:
+        os.mkfifo(pipe)
+    return [Call("read", {"path": pipe}) for pipe in pipes]
 
 
 def results_of(result):
@@ -150,21 +158,29 @@ def test_a_worker_that_froze_while_idle_costs_the_next_task_no_recovery(scripted
         assert pool.run("go").text == "done"
 
 
-def test_a_worker_whose_file_threads_are_all_stuck_counts_as_frozen(warm, serve, tmp_path, hasty):
-    names = [f"pipe{number}" for number in range(4)]
-    for name in names:
-        os.mkfifo(tmp_path / name)
-    _, options = serve([[Call("read", {"path": name}) for name in names], "done"])
-    result = warm.run(Task("go", **options))
-    assert (result.text, result.recoveries) == ("done", 1)
+def test_a_worker_that_is_stuck_is_frozen_but_a_slow_model_or_tool_is_not(scripted, tmp_path, hasty):
+    too_long = 35 * worker.BEAT_SECONDS
+    firsts = {
+        "stuck": endless_reads(tmp_path),
+        "model": Reply("done", delay=too_long),
+        "tool": bash(f"sleep {too_long}"),
+    }
+    server = scripted(lambda request: "done" if request.turn else firsts[request.prompt])
+    with PiPool(server.provider, server.model, 3) as pool:
+        outcomes = [(result.text, result.recoveries) for result in pool.map(list(firsts))]
+    assert outcomes == [("done", 1), ("done", 0), ("done", 0)]
 
 
-def test_a_slow_model_or_tool_is_no_freeze(warm, serve, hasty):
-    patience = 0.2 * 35
-    scripts = {"model": [Reply("done", delay=patience)], "tool": [bash(f"sleep {patience}"), "done"]}
-    _, options = serve(lambda request: scripts[request.prompt][request.turn])
-    results = warm.map(Task(prompt, **options) for prompt in scripts)
-    assert [(result.text, result.recoveries) for result in results] == [("done", 0)] * 2
+def test_a_worker_on_which_a_session_will_not_close_is_retired(scripted, tmp_path, monkeypatch):
+    monkeypatch.setattr(link, "_CLOSE_SECONDS", 0.5)
+    server = scripted([[*endless_reads(tmp_path), bash("sleep 0.2; echo $PPID > worker")]])
+    with PiPool(server.provider, server.model, 1, cwd=tmp_path) as pool:
+        future = pool.submit("go")
+        clogged = pids_in(tmp_path / "worker", 1)
+        future.cancel()
+        wait_until(lambda: pool.statistics().worker_pids not in ([], clogged), timeout=20)
+        wait_gone(clogged)
+        assert pool.statistics().restarts == 0
 
 
 def test_abort_and_close_return_when_the_worker_is_frozen(scripted, hasty):

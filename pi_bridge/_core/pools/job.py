@@ -199,7 +199,7 @@ class Job(Resident):
         elif not worker or not worker.death or (self._lease and self._lease.kind == "sub-agent"):
             return False
         # A warm worker may have been dead or frozen before the task came to it.
-        elif worker.died_shared or not (self._attached or self._suspect):
+        elif worker.died_shared or not (self._attached or self._suspect or self.settings.extensions):
             self._shared_crashes += 1
         else:
             self._own_crashes += 1
