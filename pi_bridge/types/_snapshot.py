@@ -72,6 +72,8 @@ def _problem(entry: Any, seen: set[str], *, linked: bool) -> str | None:
         return str(error)
     if kind == "session":
         return "it is a second header"
+    if kind != "message" and "message" in entry:
+        return f"it holds a message, but its type is {kind!r}"
     if linked:
         own, parent = entry.get("id"), entry.get("parentId", "")
         if not isinstance(own, str) or own in seen:

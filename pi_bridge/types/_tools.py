@@ -117,7 +117,10 @@ def _fields(name: str, fn: Callable[..., Any], notes: Mapping[str, str | None]) 
             raise TypeError(f"{name} must take only named parameters, but has {parameter}")
         if hasattr(parameter.default, "is_required"):
             raise TypeError(f"{name} must give {key} its Field in the hint: Annotated[..., Field(...)]")
-        hint = _described(hints.get(key, Any), notes.get(key))
+        hint = hints.get(key, Any)
+        if any(hasattr(extra, "__get_pydantic_core_schema__") for extra in getattr(hint, "__metadata__", ())):
+            raise TypeError(f"the Pydantic validator on {key} of {name} would not run: put it in a model")
+        hint = _described(hint, notes.get(key))
         fields.append(
             (key, hint) if parameter.default is parameter.empty else (key, hint, _default(parameter))
         )

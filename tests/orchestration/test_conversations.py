@@ -182,6 +182,7 @@ DAMAGE = {
     "joined": (LINES * 2, f"line {LAST + 1} .*second header"),
     "unlinked": ([*LINES[:-1], LINES[-1].replace(b"parentId", b"parent")], f"line {LAST} "),
     "no usage": ([*LINES[:-1], LINES[-1].replace(b"usage", b"use")], f"line {LAST} .*usage"),
+    "retyped": ([*LINES[:-1], LINES[-1].replace(b'"type":"message"', b'"type":"m"')], f"line {LAST} "),
     "trailing text": ([*LINES, b"oops"], f"line {LAST + 1} "),
     "torn first message": ([*LINES[:FIRST_SAID], LINES[FIRST_SAID][:40]], f"line {FIRST_SAID + 1} "),
     "headless": (LINES[1:], "line 1 .*header"),

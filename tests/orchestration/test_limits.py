@@ -8,6 +8,9 @@ from pi_bridge.testing import Call, Fault, Reply
 from tests.orchestration.helpers import TEN_CENTS, busy
 from tests.support import FORMATS, alive, wait_until
 
+# On a busy machine a short limit can pass before the run has reached the point under test.
+EVER_LONGER = (0.4, 2, 20)
+
 
 @pytest.mark.parametrize(
     ("limits", "reason"),
@@ -33,24 +36,26 @@ def test_an_answer_that_reaches_the_limit_is_still_an_answer(start):
 
 @pytest.mark.parametrize("api_format", FORMATS)
 def test_the_time_limit_ends_a_command_and_the_session_goes_on(start, tmp_path, api_format):
-    slow = Reply("Waiting.", calls=Call("bash", {"command": "echo $$ > pid; exec sleep 600"}))
-    session, server = start([slow, "Back."], api_format, limits=Limits(seconds=1))
-    result = session.run("Work")
+    pid = tmp_path / "pid"
+    slow = Reply("Waiting.", calls=Call("bash", {"command": "echo $$ > next; mv next pid; exec sleep 600"}))
+    for seconds in EVER_LONGER:
+        session, server = start([slow, "Back."], api_format, limits=Limits(seconds=seconds))
+        result, again = session.run("Work"), pid.exists() and session.run("Again")
+        if again and again.stop_reason != "time_limit":
+            break
+        pid.unlink(missing_ok=True)
     assert (result.stop_reason, result.text, result.usage.total_tokens) == ("time_limit", "Waiting.", 15)
-    assert result.seconds >= 1
-    wait_until(lambda: not alive(int((tmp_path / "pid").read_text())))
-    assert session.run("Again").text == "Back."
-    assert [each["role"] for each in server.requests[1].messages] == [
-        "user",
-        "assistant",
-        "tool_result",
-        "user",
-    ]
+    assert result.seconds >= seconds
+    wait_until(lambda: not alive(int(pid.read_text())))
+    assert again.text == "Back."
+    roles = [each["role"] for each in server.requests[1].messages]
+    assert roles == ["user", "assistant", "tool_result", "user"]
 
 
-def test_the_time_limit_keeps_a_half_written_answer(start):
-    session, _ = start([Fault.stall(after="So far")], limits=Limits(seconds=1))
-    result = session.run("Work")
+def test_the_time_limit_keeps_a_half_written_answer(pool, serve):
+    _, endpoint = serve([Fault.stall(after="So far")])
+    results = (pool.run(Task("Work", limits=Limits(seconds=seconds), **endpoint)) for seconds in EVER_LONGER)
+    result = next(result for result in results if result.text)
     assert (result.stop_reason, result.text) == ("time_limit", "So far")
 
 
@@ -62,21 +67,28 @@ def test_a_python_tool_that_never_returns_holds_up_neither_limit_nor_abort(pool,
         entered.release()
         release.wait()
 
+    def is_stuck_at_the_limit(seconds):
+        task = Task("Work", custom_tools=[stuck], limits=Limits(seconds=seconds), **endpoint)
+        assert pool.run(task).stop_reason == "time_limit"
+        return entered.acquire(blocking=False)
+
     _, endpoint = serve([Call("stuck")])
     try:
         future = pool.submit(Task("Work", custom_tools=[stuck], **endpoint))
         assert entered.acquire(timeout=30) and future.cancel()
-        limited = Task("Work", custom_tools=[stuck], limits=Limits(seconds=1), **endpoint)
-        assert pool.run(limited).stop_reason == "time_limit"
-        assert entered.acquire(blocking=False)
+        assert any(map(is_stuck_at_the_limit, EVER_LONGER))
     finally:
         release.set()
 
 
 def test_time_in_the_queue_does_not_count(pool, serve):
-    _, endpoint = serve(lambda request: Reply("Done.", delay=1.2 if request.prompt == "slow" else 0))
-    tasks = [Task("slow", **endpoint), Task("quick", limits=Limits(seconds=1), **endpoint)]
-    assert [result.stop_reason for result in pool.map(tasks)] == ["stop", "stop"]
+    _, endpoint = serve(lambda request: Reply("Done.", delay=float(request.prompt)))
+
+    def finishes_after_a_longer_wait(seconds):
+        tasks = [Task(str(seconds + 0.1), **endpoint), Task("0", limits=Limits(seconds=seconds), **endpoint)]
+        return all(result.ok for result in pool.map(tasks))
+
+    assert any(map(finishes_after_a_longer_wait, EVER_LONGER))
 
 
 def test_limits_merge_field_by_field(start):

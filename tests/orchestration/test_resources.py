@@ -1,3 +1,5 @@
+import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -109,6 +111,20 @@ def test_an_mcp_server_serves_its_session_and_ends_with_it(start, tmp_path):
         assert server.requests[0].tools == []
     session.close()
     wait_until(lambda: not alive(int(pid)))
+
+
+def test_sessions_in_one_worker_reach_an_http_server_each_with_its_own_headers(start):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        fd, url = listener.fileno(), f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        remote = subprocess.Popen([SUMS["command"], *SUMS["args"], str(fd)], pass_fds=[fd])
+    try:
+        script, teams = [Call("mcp__sums__team"), "Done."], ["!red", "$blue"]
+        configs = [{"sums": {"url": url, "headers": {"X-Team": team}}} for team in teams]
+        sessions = [start(script, mcp_servers=config)[0] for config in configs]
+        assert [tool_results(session.run("Who?"))[0][0] for session in sessions] == teams
+    finally:
+        remote.kill()
+        remote.wait()
 
 
 @pytest.mark.parametrize(

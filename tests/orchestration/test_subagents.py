@@ -125,3 +125,26 @@ def test_a_detour_through_another_session_is_no_deadlock(pool, serve):
             return session.run("parent").text
 
     assert pool.run(parent(delegate, endpoint, limits=Limits(seconds=15))).text == "From the child."
+
+
+def test_descendants_are_bounded(pool, serve):
+    refused = threading.Event()
+
+    def leaf(request):
+        assert refused.wait(60)
+        return "Done."
+
+    _, endpoint = serve(parent_and(leaf))
+
+    def middle():
+        for result in pool.map([Task("leaf", **endpoint)] * 16, ordered=False):
+            if result.error:
+                refused.set()
+                return result.error
+
+    def top():
+        return sorted({result.text for result in pool.map([parent(middle, endpoint)] * 16)} - {"null"})
+
+    assert (
+        pool.run(parent(top, endpoint)).text == '["A task may have at most 256 sub-agents running in all."]'
+    )

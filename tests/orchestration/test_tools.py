@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import pickle
 import socket
 from pathlib import Path
 from typing import Annotated, Literal
@@ -143,7 +144,24 @@ def test_an_exception_group_reaches_the_model_as_its_causes(start):
     assert result.ok and tool_results(result) == [("KeyError: 'city'\nOSError: offline", True)]
 
 
+def test_calls_with_one_id_keep_their_own_arguments(start, monkeypatch):
+    monkeypatch.setattr("pi_bridge.testing._formats.completion.new_id", lambda kind: "call_0")
+    calls = [Call("halve", {"n": 2}), Call("halve", {"n": 4})]
+    session, _ = start([calls, "Done."], custom_tools=[tool(halve)])
+    assert tool_results(session.run("Go")) == [("1.0", False), ("2.0", False)]
+
+
+def halve(n: int):
+    return n / 2
+
+
+def test_a_tool_survives_pickling():
+    original = tool(halve, name="half", description="Half of it.")
+    assert pickle.loads(pickle.dumps(original)) == original
+
+
 def opaque(connection: socket.socket): ...
+def validated(n: Annotated[int, pydantic.AfterValidator(abs)]): ...
 def starred(*values: int): ...
 def unresolved(value: "Missing"): ...  # noqa: F821
 def method(self, n: int): ...
@@ -156,6 +174,7 @@ def field_default(n: int = pydantic.Field(3)): ...
         (opaque, "opaque cannot become a JSON Schema.*socket"),
         (starred, r"only named parameters, but has \*values"),
         (unresolved, "Missing"),
+        (validated, "would not run"),
         (method, "from an instance"),
         (field_default, "Annotated"),
         ("name", "must be a function"),

@@ -34,7 +34,8 @@ def read(path: Path) -> list[Entry]:
         except (ValueError, RecursionError) as error:
             torn = number == len(lines) and line.startswith(b"{")
             if not torn or not any(_is_speech(entry) for _, entry in placed):
-                raise ValueError(f"resume: line {number} of {path} is not JSON in UTF-8: {error}") from None
+                cause = getattr(error, "msg", error)  # json's own text would always say "line 1"
+                raise ValueError(f"resume: line {number} of {path} is not JSON in UTF-8: {cause}") from None
     if not placed:
         raise ValueError(f"resume: {path} is empty")
     check_entries(placed)

@@ -1,9 +1,12 @@
-"""An MCP server over stdio, on the official SDK."""
+"""An MCP server on the official SDK: over stdio, or over HTTP on the socket that its argument numbers."""
 
 import os
+import sys
 
 import anyio
+import uvicorn
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 
 server = MCPServer("sums")
 
@@ -26,4 +29,12 @@ async def hang() -> str:
     return "late"
 
 
-server.run()
+@server.tool()
+def team(context: Context) -> str:
+    return context.request_context.request.headers["x-team"]
+
+
+if sys.argv[1:]:
+    uvicorn.run(server.streamable_http_app(), fd=int(sys.argv[1]), log_level="error")
+else:
+    server.run()
