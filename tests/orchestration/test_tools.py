@@ -145,9 +145,9 @@ def test_an_exception_group_reaches_the_model_as_its_causes(start):
 
 
 def test_calls_with_one_id_keep_their_own_arguments(start, monkeypatch):
-    monkeypatch.setattr("pi_bridge.testing._formats.completion.new_id", lambda kind: "call_0")
+    monkeypatch.setattr("pi_bridge.testing._formats.anthropic.new_id", lambda kind: "call_0")
     calls = [Call("halve", {"n": 2}), Call("halve", {"n": 4})]
-    session, _ = start([calls, "Done."], custom_tools=[tool(halve)])
+    session, _ = start([calls, "Done."], "anthropic", custom_tools=[tool(halve)])
     assert tool_results(session.run("Go")) == [("1.0", False), ("2.0", False)]
 
 
