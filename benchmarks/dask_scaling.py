@@ -80,6 +80,7 @@ def measure(client: Any, tasks: int, delay: float) -> Figures:
 
 def main() -> None:
     local: dict[str, Any] = {"processes": True, "host": "127.0.0.1", "dashboard_address": None}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=0, threads_per_worker=1, **local) as cluster,
         distributed.Client(cluster) as client,
