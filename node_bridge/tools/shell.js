@@ -5,7 +5,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync, writeFileSync } from "node:fs";
 import { constants } from "node:os";
 import { join } from "node:path";
-import { kill, markCommand } from "../ownership.js";
+import { kill, markCommand, markEnvironment } from "../ownership.js";
 import { ownTurn } from "../pace.js";
 import { pi } from "../pi.js";
 
@@ -49,7 +49,7 @@ export async function runShell(command, { cwd, env, mark, temp, onData, signal, 
   const script = `${markCommand(mark)}; exec 2>&1\n${command}`;
   const child = spawn(bash(), shellArguments(script, temp), {
     cwd,
-    env,
+    env: markEnvironment(env, mark),
     detached: true,
     stdio: ["ignore", "pipe", "ignore"],
   });
