@@ -72,7 +72,8 @@ class Scanner:
                 if name.lower() == ".git":
                     continue
                 if stat.S_ISDIR(status.st_mode):
-                    ignored = folder_ignored or name in BY_PRODUCTS or _ignores(rules, f"{path}/")
+                    by_product = name in BY_PRODUCTS or path == ".pi/sessions"
+                    ignored = folder_ignored or by_product or _ignores(rules, f"{path}/")
                     if path in wanted or not ignored:
                         pending.append((f"{path}/", rules, ignored))
                 elif (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) and (

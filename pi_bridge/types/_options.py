@@ -164,6 +164,15 @@ def _paths(name: str, value: object) -> tuple[Path, ...]:
     return tuple(check.existing(f"each of {name}", path) for path in given)
 
 
+def _context_files(name: str, value: object) -> bool | tuple[Path, ...]:
+    if isinstance(value, bool):
+        return value
+    for path in (paths := _paths(name, value)):
+        if not path.is_file():
+            raise ValueError(f"each of {name} must be a file, but {path} is not")
+    return paths
+
+
 def _resume(name: str, value: object) -> Path | list[dict[str, Any]]:
     if isinstance(value, str) and value.startswith("{"):
         raise ValueError(
@@ -223,6 +232,6 @@ _CHECKS: dict[str, check.Check] = {
     "skills": _paths,
     "extensions": _paths,
     "mcp_servers": _mcp_servers,
-    "context_files": lambda name, value: value if isinstance(value, bool) else _paths(name, value),
+    "context_files": _context_files,
     "sandbox": optional(_sandbox),
 }

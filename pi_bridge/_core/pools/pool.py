@@ -7,7 +7,7 @@ import trio
 
 from pi_bridge._core.pools.job import Job, Stages, Terms
 from pi_bridge._core.runs.callbacks import Caller
-from pi_bridge._core.runs.family import Lane, calling
+from pi_bridge._core.runs.family import Lane, elder_at
 from pi_bridge._core.runs.meter import Meter
 from pi_bridge._core.runs.throttle import Throttles
 from pi_bridge._core.sessions.presence import describe, require_price
@@ -61,10 +61,7 @@ class Pool(Site):
     def prepare(self, task: str | Task[Any], stages: Stages | None = None) -> Job:
         """Called from one of this pool's own tools, it makes a sub-agent."""
         task = as_task(task)
-        elder = calling.get()
-        if elder and (elder.site is not self or (elder.over and not elder.cut_off)):
-            elder = None
-        job = Job(self.terms, task, self.settings.merged(task._options), elder, stages)
+        job = Job(self.terms, task, self.settings.merged(task._options), elder_at(self), stages)
         job.on_done.append(self._count)
         return job
 

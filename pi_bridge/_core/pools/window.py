@@ -11,6 +11,7 @@ import trio
 
 from pi_bridge._core.pools.job import Job
 from pi_bridge._core.pools.pool import Pool
+from pi_bridge._core.runs.family import elder_at
 from pi_bridge._core.site import outlast
 from pi_bridge.errors import SessionClosedError, SetupError
 from pi_bridge.types import RunResult, Task
@@ -32,6 +33,7 @@ class Window:
         self.results: deque[RunResult[Any]] = deque()
         self.trouble: Exception | None = None
         self._pool, self._prepare, self._ordered = pool, prepare, ordered
+        self._width = (elder_at(pool) or pool.terms).lane.width
         self._reading = True
         self._pulling = False
         self._read = self._ended = self._handed_back = 0
@@ -82,7 +84,7 @@ class Window:
 
     @property
     def _room(self) -> int:
-        ahead = 2 * self._pool.terms.lane.width
+        ahead = 2 * self._width
         most = min(self._ended + ahead, self._handed_back + ahead + MAX_HELD_BACK)
         return max(0, most - self._read) if self._reading else 0
 
