@@ -24,7 +24,7 @@ def attempt(approach: str) -> str | None:
         fork.run(f"You are now in a copy, at {folder}. Fix the bug there, {approach}. Leave the tests alone.")
         fork.exec("git add --all && git diff --cached --binary > .git/fix.patch")
         passed = fork.exec(test_command, timeout=600).exit_code == 0
-        return Path(folder, ".git/fix.patch").read_text() if passed else None
+        return Path(folder, ".git/fix.patch").read_bytes().decode() if passed else None
 
 
 with (

@@ -69,6 +69,6 @@ function local(session, { command, args = [], env = {}, cwd }) {
 
 /** Pi would run a value that starts with "!" and expand "$NAME". @param {Record<string, string?>} values */
 function literal(values) {
-  const present = Object.entries(values).filter(([, value]) => value);
+  const present = Object.entries(values).filter(([, value]) => value !== null);
   return Object.fromEntries(present.map(([name, value]) => [name, value?.replace(/\$|^!/g, "$$$&")]));
 }

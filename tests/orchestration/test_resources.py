@@ -93,7 +93,7 @@ def test_an_mcp_server_serves_its_session_and_ends_with_it(start, tmp_path):
     session, server = start(
         [calls, Call("final_answer", {"n": 5}), Call("mcp__sums__hang"), "Back.", "Hi."],
         tools=[],
-        mcp_servers={"sums": SUMS | {"env": {"TOKEN": "!$HOME"}}},
+        mcp_servers={"sums": SUMS | {"env": {"TOKEN": "!$HOME", "EMPTY": ""}}},
         approve=lambda call: not asked.append(call.tool_name),
     )
     result = session.run("Add", output={"properties": {"n": {"type": "integer"}}})

@@ -19,7 +19,7 @@ def add(a: int, b: int) -> int:
 
 @server.tool()
 def about() -> str:
-    return f"{os.getpid()} {os.environ['TOKEN']} {os.getcwd()}"
+    return f"{os.getpid()} {os.environ['TOKEN']}{os.environ['EMPTY']} {os.getcwd()}"
 
 
 @server.tool()
