@@ -4,7 +4,7 @@ import pytest
 
 from pi_bridge import Limits, PiPool, PiSession, Task, tool
 from pi_bridge.testing import Call, Reply
-from tests.orchestration.helpers import TEN_CENTS, busy, tool_results
+from tests.orchestration.helpers import HERE, TEN_CENTS, busy, tool_results
 from tests.support import alive, wait_until
 
 
@@ -82,6 +82,21 @@ def test_a_child_that_nobody_waits_for_ends_with_its_parent(pool, serve):
     futures = []
     assert pool.run(parent(lambda: futures.append(pool.submit(Task("child", **endpoint))), endpoint)).ok
     assert futures[0].result(30).stop_reason == "aborted"
+
+
+def test_extensions_stay_in_their_familys_worker(pool, serve):
+    steps = [[Call("bash", {"command": "echo $PPID"}), Call("shout", {"text": "a"})], "Done."]
+    _, endpoint = serve(parent_and(lambda request: steps[request.turn]))
+    options = {"extensions": [HERE / "resources" / "shout.ts"], "env": {"SHOUT_MARK": "!"}}
+    (shared,) = pool.statistics().worker_pids
+
+    def delegate():
+        before = pool.statistics().worker_pids
+        (pid, _), shout = tool_results(pool.run(Task("child", **options, **endpoint)))
+        return [int(pid) == shared, int(pid) in before, shout[0]]
+
+    assert pool.run(parent(delegate, endpoint, **options)).text == '[false,true,"A!"]'
+    assert pool.run(parent(delegate, endpoint)).text == '[false,false,"A!"]'
 
 
 def test_depth_is_bounded(pool, serve):

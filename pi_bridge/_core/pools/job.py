@@ -177,7 +177,7 @@ class Job(Resident):
 
     async def _place(self) -> Lease:
         fleet = self.site.fleet
-        if self.settings.extensions:
+        if self.settings.extensions and not (self._elder and self._elder.extended):
             return await fleet.own("task")
         if self._elder:
             return fleet.on(self._elder.worker, "sub-agent")

@@ -48,10 +48,14 @@ class Lane:
 class Family:
     """Children have a lane of their own: waiting for a slot that their parent holds would never end."""
 
-    def __init__(self, site: object, worker: Worker, meter: Meter, elder: "Family | None") -> None:
+    def __init__(
+        self, site: object, worker: Worker, meter: Meter, elder: "Family | None", *, extended: bool
+    ) -> None:
         self.site, self.worker, self.meter = site, worker, meter
         self.depth: int = elder.depth + 1 if elder else 1
         self.root: Family = elder.root if elder else self
+        self.extended: bool = extended or bool(elder and elder.extended)
+        """Its worker has loaded extensions, and so serves this family alone."""
         self.outer = calling.get()
         """The run whose tool started this one, on this site or another."""
         self.lane = Lane(MAX_RUNNING_CHILDREN)

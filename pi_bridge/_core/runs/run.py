@@ -83,6 +83,7 @@ class Run:
         self.deadline = math.inf
         self.done = trio.Event()
         self._site, self._elder = site, elder
+        self._extended = bool(settings.extensions)
         self._began: float | None = None
         self._first_entry = self._turns_ended = 0
         self._output_tries = 0
@@ -225,7 +226,7 @@ class Run:
 
     async def _carry_out(self, link: Link, order: Frame) -> None:
         link.send({**order, "run": self.id})
-        family = Family(self._site, link.worker, self.meter, self._elder)
+        family = Family(self._site, link.worker, self.meter, self._elder, extended=self._extended)
         exchange = self._exchange = _Exchange(link, family, trio.CancelScope(deadline=self.deadline))
         self._ending, link.listener = None, self
         try:
