@@ -114,7 +114,7 @@ class Machine(RuleBasedStateMachine):
         if reopen:
             self.open()
 
-    @precondition(lambda self: not self.killed and len(self.sends) >= 2)
+    @precondition(lambda self: self.sends and not self.killed)
     @rule()
     def kill(self):
         self.killed = True
