@@ -88,7 +88,11 @@ class Recipe:
         if not isinstance(sandbox, Bubblewrap):
             return self
         return evolve(
-            self, options={**self.options, "sandbox": evolve(sandbox, hide=(*sandbox.hide, *paths))}
+            self,
+            options={
+                **self.options,
+                "sandbox": evolve(sandbox, hide=(*sandbox.hide, *map(os.path.abspath, paths))),
+            },
         )
 
     def settings(self) -> dict[str, Any]:

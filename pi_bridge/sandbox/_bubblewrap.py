@@ -27,7 +27,7 @@ def _paths(name: str, given: object) -> tuple[Path, ...]:
             raise TypeError(f"each of {name} must be a str or a path, not {type(path).__name__}")
         if not os.fspath(path) or "\0" in check.text(f"each of {name}", os.fspath(path)):
             raise ValueError(f"each of {name} must be a path that is not empty and has no NUL")
-    return tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in paths)
+    return tuple(Path(os.path.expanduser(path)) for path in paths)
 
 
 def _read(given: Iterable[StrPath]) -> tuple[Path, ...]:
@@ -50,7 +50,8 @@ class Bubblewrap(Sandbox):
         network: Share the host's network, its loopback servers included.
         read: Further files and folders to show read-only, such as a virtual environment.
         write: Further files and folders to show writable.
-        hide: Files and folders to cover, where they would be in sight.
+        hide: Files and folders to cover, where they would be in sight. A relative path is taken
+            from the working folder, and must exist there.
     """
 
     network: bool = attrs.field(default=False, validator=check.validator(check.flag))
@@ -62,7 +63,11 @@ class Bubblewrap(Sandbox):
         self, cwd: Path, *, env: Mapping[str, str | None] | None = None, skills: Sequence[Path] = ()
     ) -> dict[str, Any]:
         program = _find_bwrap()
-        view = View(cwd, read=self.read, write=self.write, hide=self.hide, skills=skills)
+        for path in self.hide:
+            if not path.is_absolute() and not os.path.lexists(cwd / path):
+                raise SetupError(f"sandbox: {path} is to be hidden, but is not in the working folder {cwd}.")
+        hide = [cwd / path for path in self.hide]
+        view = View(cwd, read=self.read, write=self.write, hide=hide, skills=skills)
         if self.network:
             view.show_resolver()
         return {

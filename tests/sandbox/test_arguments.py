@@ -10,7 +10,7 @@ def test_paths_are_fixed_when_given_and_the_values_pickle(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     sandbox = Bubblewrap(True, read=["."], write=[Path("~")], hide=["later"])
-    assert (sandbox.read, sandbox.write, sandbox.hide) == ((tmp_path,), (tmp_path,), (tmp_path / "later",))
+    assert (sandbox.read, sandbox.write, sandbox.hide) == ((tmp_path,), (tmp_path,), (Path("later"),))
     for value in (sandbox, CommandPrefix(["chroot", tmp_path], cwd="/app")):
         assert pickle.loads(pickle.dumps(value)) == value
 

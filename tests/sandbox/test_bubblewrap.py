@@ -273,3 +273,11 @@ class TestRefusals:
         (work / "data").symlink_to(home)
         with pytest.raises(SetupError, match="a link that an agent could point anywhere"):
             agent(Bubblewrap(read=[work / "data"]))
+
+
+def test_a_relative_hidden_path_is_taken_from_the_working_folder(agent, work):
+    secret_in(work / "tests")
+    assert use(agent(Bubblewrap(hide=["tests"])), "read", path="tests/secret.txt").is_error
+    assert use(agent(Bubblewrap()), "read", path="tests/secret.txt").content == SECRET
+    with pytest.raises(SetupError, match="tset is to be hidden"):
+        agent(Bubblewrap(hide=["tset"]))
