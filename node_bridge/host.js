@@ -9,6 +9,8 @@ import { Session } from "./session.js";
 export class Host {
   /** @type {Map<number, Session>} */
   #sessions = new Map();
+  /** The pool's workspaces, which Python removes unless it is killed. @type {string | undefined} */
+  scratch;
 
   /** @param {Channel} channel @param {string} temp This worker's temp folder. */
   constructor(channel, temp) {
@@ -28,11 +30,6 @@ export class Host {
     );
   }
 
-  /** Folders that Python would have removed when their sessions ended. */
-  scratchFolders() {
-    return [...this.#sessions.values()].flatMap((session) => session.scratch ?? []);
-  }
-
   /** @param {Frame} frame */
   #handle(frame) {
     const session = this.#sessions.get(frame.session);
@@ -41,6 +38,9 @@ export class Host {
       case "ping":
         // By way of Node's file threads: when all of those are stuck, the worker is as good as frozen.
         return access(this.temp, () => this.channel.send({ type: "pong" }));
+      case "scratch":
+        this.scratch = frame.folder;
+        return;
       case "describe":
         return resolveEndpoint(frame.endpoint, frame.secrets).then((endpoint) => endpoint.description);
       case "history":

@@ -1,6 +1,6 @@
 /** The worker: hosts Pi sessions for one Python process, and leaves nothing behind when that is gone. */
 
-import { rmSync } from "node:fs";
+import { rmSync, writeSync } from "node:fs";
 import { flushCompileCache } from "node:module";
 import { Channel, PROTOCOL_VERSION } from "./channel.js";
 import { Host } from "./host.js";
@@ -21,8 +21,18 @@ function cleanUp(folders) {
   }
 }
 
+/** To dismiss a worker, Python closes only its own half of the socket. */
+function orphaned() {
+  try {
+    writeSync(FRAME_DESCRIPTOR, "\n");
+    return false;
+  } catch (error) {
+    return /** @type {NodeJS.ErrnoException} */ (error).code !== "EAGAIN";
+  }
+}
+
 function leave() {
-  cleanUp([temp, ...host.scratchFolders()]);
+  cleanUp(host.scratch && orphaned() ? [temp, host.scratch] : [temp]);
   flushCompileCache();
   // An orderly exit waits for Node's file threads, and one that reads a named pipe may never return.
   process.on("exit", () => kill(process.pid));

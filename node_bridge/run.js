@@ -11,6 +11,7 @@ import { textOf } from "./tools/python.js";
 /** Pi starts a run only with a message. This one is dropped before it reaches the history. */
 export const CARRY_ON = "pi-bridge-carry-on";
 const NOTHING_TO_COMPACT = /^(Nothing to compact|Already compacted)/;
+const TOO_LARGE = /context.(length|window|size)|too (long|large)|too many tokens|^413\b/i;
 const HIGH_SURROGATE_AT_END = /[\ud800-\udbff]$/;
 
 export class Run {
@@ -194,6 +195,21 @@ export class Run {
     while (pi.agent.hasQueuedMessages() && !this.signal.aborted && this.#lastAnswer?.stopReason === "stop") {
       await pi.agent.continue();
     }
+    if (TOO_LARGE.test(this.#lastAnswer?.errorMessage ?? "")) this.#withdrawPrompt();
+  }
+
+  /** A prompt that does not fit, even after Pi's compaction, would make every later request fail too. */
+  #withdrawPrompt() {
+    const { pi } = this.session;
+    const last = pi.sessionManager
+      .getBranch()
+      .findLast(
+        (entry) =>
+          entry.type === "message" && !("errorMessage" in entry.message && entry.message.errorMessage),
+      );
+    if (last?.type !== "message" || last.message.role !== "user") return;
+    pi.sessionManager.appendContextEdit(last.id, null);
+    pi.refreshContext();
   }
 
   async #compact() {

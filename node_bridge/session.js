@@ -22,7 +22,6 @@ import { FINAL_ANSWER, finalAnswerTool, pythonTool } from "./tools/python.js";
  * @typedef {object} Spec
  * @property {EndpointSpec} endpoint
  * @property {string} cwd
- * @property {string?} scratch
  * @property {string} mark
  * @property {string} system_prompt
  * @property {string[]} tools
@@ -47,8 +46,6 @@ export class Session {
   history = [];
   /** @type {Run | undefined} */
   run;
-  /** @type {string | null} */
-  scratch = null;
   /** Whether the user's own extensions are loaded. */
   extended = false;
   /** @type {Record<string, string>} */
@@ -178,7 +175,6 @@ export class Session {
   /** @param {Spec} spec @param {Secrets} secrets */
   async #open(spec, secrets) {
     this.spec = spec;
-    this.scratch = spec.scratch;
     this.env = secrets.env;
     this.extended = spec.extensions.length > 0;
     await ownTurn();

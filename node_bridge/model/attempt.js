@@ -1,11 +1,12 @@
 /** One try of a model request: its credentials, its stall timer, and the evidence when it fails. */
 
+import { acceptOtherFinishes, flawOf } from "./answer.js";
+
 /** @import { Context, RequestOptions, StreamEvent } from "../pi.js" */
 /** @import { Session } from "../session.js" */
 
 const MAX_ANSWER_CHARACTERS = 32_000_000;
-/** Far deeper, and neither side could put the message in a frame. */
-const MAX_ARGUMENT_DEPTH = 100;
+const MAX_ERROR_CHARACTERS = 2000;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const NODE_IDLE_LIMIT_SECONDS = 300;
 
@@ -15,6 +16,8 @@ export class Attempt {
   #interrupt = new AbortController();
   #stall;
   #characters = 0;
+  /** The body of a success that is not marked as a stream. @type {Promise<string> | undefined} */
+  #page;
   /** @type {{url?: string, status?: number, retry_after?: string?, cause?: string, permanent?: boolean}} */
   #evidence = {};
 
@@ -59,23 +62,20 @@ export class Attempt {
     }
   }
 
-  async finish() {
+  /** @param {boolean} summary */
+  async finish(summary) {
     const message = await this.stream.result();
     clearTimeout(this.#stall);
     this.#signal.removeEventListener("abort", this.#abort);
-    if (
-      message.content.some(
-        (block) => block.type === "toolCall" && deeperThan(block.arguments, MAX_ARGUMENT_DEPTH),
-      )
-    ) {
-      this.#evidence.permanent = true;
-      this.#evidence.cause = `a tool call's arguments are nested more than ${MAX_ARGUMENT_DEPTH} deep`;
-      message.stopReason = "error";
-    }
-    if (message.stopReason !== "error" && message.stopReason !== "aborted") return { message };
-    message.errorMessage = this.#endpoint.mask(
-      this.#evidence.cause ?? message.errorMessage ?? "unknown error",
-    );
+    acceptOtherFinishes(message);
+    const flaw = flawOf(message, summary);
+    if (!flaw && message.stopReason !== "error" && message.stopReason !== "aborted") return { message };
+    Object.assign(this.#evidence, flaw);
+    this.#abort();
+    const page = await this.#page;
+    const cause =
+      this.#evidence.cause ?? (page ? `it sent no event stream, but: ${page}` : message.errorMessage);
+    message.errorMessage = this.#endpoint.mask(cause ?? "unknown error").slice(0, MAX_ERROR_CHARACTERS);
     message.stopReason = this.#signal.aborted ? "aborted" : "error";
     if (this.#evidence.permanent) message.content = [];
     if (this.#signal.aborted) return { message };
@@ -104,6 +104,14 @@ export class Attempt {
       evidence.retry_after = milliseconds ? String(Number(milliseconds) / 1000) : headers.get("retry-after");
       if (status >= 300 && status < 400)
         evidence.cause = `redirected to ${headers.get("location")}; set base_url to match`;
+      if (response.ok && /html|json/.test(headers.get("content-type") ?? ""))
+        this.#page = response
+          .clone()
+          .text()
+          .then(
+            (text) => (/^data:/m.test(text) ? "" : text),
+            () => "",
+          );
       return response;
     } catch (error) {
       // The providers' clients would say only "Connection error".
@@ -112,12 +120,6 @@ export class Attempt {
       throw error;
     }
   }
-}
-
-/** @param {unknown} value @param {number} depth @returns {boolean} */
-function deeperThan(value, depth) {
-  if (!value || typeof value !== "object") return false;
-  return depth === 0 || Object.values(value).some((item) => deeperThan(item, depth - 1));
 }
 
 /** Lifts Node's own limit on silence, for a longer stall_timeout. @param {RequestInit} [init] @returns {any} */

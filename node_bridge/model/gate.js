@@ -31,7 +31,7 @@ export function gatedStream(run, context, options) {
         if (session.extended && !(started && event.type === "start")) yield event;
         started = true;
       }
-      const outcome = await attempt.finish();
+      const outcome = await attempt.finish(summary);
       message = outcome.message;
       if (!summary) run.answerEnds(message);
       run.tell({

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, TypeVarTuple
 
+import trio
+
 from pi_bridge._core.runs.callbacks import on_trio
 from pi_bridge._core.site import Site, open_site
 
@@ -27,4 +29,6 @@ class Passage:
         fn()
 
     def open_site(self) -> AbstractAsyncContextManager[Site]:
+        if not trio.lowlevel.in_trio_task():
+            raise RuntimeError("This is the API for trio. Under asyncio, import it from pi_bridge.aio.")
         return open_site()

@@ -1,6 +1,8 @@
 """Which strings must never be shown."""
 
+import json
 from collections.abc import Iterable, Mapping
+from urllib.parse import quote
 
 _SHORTEST_SECRET = 8
 _PLACEHOLDERS = {"lm-studio", "not-needed", "not-required", "no-key-required", "placeholder", "anything"}
@@ -10,7 +12,14 @@ def secrets_in(api_key: str, headers: Mapping[str, str] | None) -> set[str]:
     """The key and header values, also without a scheme such as "Bearer". Placeholders are no secrets."""
     values = [api_key, *(headers or {}).values()]
     forms = {form for value in values for form in (value.strip(), value.strip().rpartition(" ")[2])}
-    return {form for form in forms if len(form) >= _SHORTEST_SECRET and form.lower() not in _PLACEHOLDERS}
+    secrets = {form for form in forms if len(form) >= _SHORTEST_SECRET and form.lower() not in _PLACEHOLDERS}
+    return {spelling for secret in secrets for spelling in _spellings(secret)}
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """As it is, and as an error may quote it in JSON or in a URL."""
+    in_json = json.dumps(secret)[1:-1]
+    return secret, in_json, in_json.replace("/", "\\/"), quote(secret), quote(secret, safe="")
 
 
 def longest_first(secrets: Iterable[str]) -> list[str]:

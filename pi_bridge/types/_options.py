@@ -178,6 +178,8 @@ def _resume(name: str, value: object) -> Path | list[dict[str, Any]]:
         raise ValueError(
             f"{name} must be a session file or a snapshot; decode JSON text with json.loads first"
         )
+    if not isinstance(value, str | os.PathLike | Mapping):
+        raise TypeError(f"{name} must be a session file or a snapshot, not {type(value).__name__}")
     return from_snapshot(value) if isinstance(value, Mapping) else check.existing(name, value)
 
 

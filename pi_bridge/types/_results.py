@@ -76,6 +76,7 @@ class RunResult(Generic[T_co]):
     cwd: Path | None = None
     """Where the agent worked; `None` for a workspace that was not kept."""
     _entries: tuple[Entry, ...] = attrs.field(default=(), repr=False, eq=False)
+    _held_up: float = attrs.field(default=0.0, repr=False)
     _http_status: int | None = attrs.field(default=None, repr=False)
 
     @property

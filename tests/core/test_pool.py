@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 
 import pytest
 
-from pi_bridge import CustomTool, Limits, Model, PiPool, SessionClosedError, Task
+from pi_bridge import CommandPrefix, CustomTool, Limits, Model, PiPool, SessionClosedError, Task, Workspace
 from pi_bridge.testing import Call, Fault, ScriptedModel
 from tests.support import alive, wait_until
 
@@ -179,3 +179,31 @@ def test_a_task_starts_as_soon_as_map_has_read_it(pool, server):
         yield "second"
 
     assert [result.text for result in pool.map(slow_source())] == ["first", "second"]
+
+
+def test_on_event_may_run_a_task_on_a_full_pool(pool):
+    everyone, texts = threading.Barrier(4, timeout=30), []
+
+    def on_event(task, event):
+        if event.type == "agent_end":
+            everyone.wait()
+            texts.append(pool.run("inner").text)
+
+    assert all(result.ok for result in pool.map([Task("outer", on_event=on_event)] * 4))
+    assert texts == ["inner"] * 4
+
+
+def test_one_tasks_broken_sandbox_is_its_own_failure(pool):
+    results = list(pool.map([Task("a", sandbox=CommandPrefix(["false"])), *"bcdefghijklm"]))
+    assert [result.ok for result in results] == [False] + [True] * 12
+    assert "sandbox" in results[0].error
+
+
+def test_an_extra_workers_exit_spares_the_workspaces_of_others(pool, server, tmp_path):
+    (extension := tmp_path / "nothing.js").write_text("export default () => {};")
+    gates["$ cat kept"] = threading.Event()
+    waiting = pool.submit(Task("$ cat kept", workspace=Workspace(files={"kept": "here"})))
+    wait_until(lambda: server.requests)
+    assert pool.run(Task("alone", extensions=[extension])).ok
+    gates["$ cat kept"].set()
+    assert waiting.result().text == "here"

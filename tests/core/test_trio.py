@@ -1,5 +1,8 @@
 """`open_session` and `open_pool` under trio."""
 
+import asyncio
+import contextvars
+
 import pytest
 import trio
 
@@ -121,3 +124,20 @@ async def test_map_yields_results_while_its_source_waits(scripted):
         for prompt in "ab":
             await feed.send(prompt)
             assert (await anext(results)).text == prompt
+
+
+async def test_tools_see_the_context_of_their_caller(scripted):
+    server, user = scripted(echo), contextvars.ContextVar("user", default="nobody")
+    tools = [CustomTool("where", "Where.", {}, user.get)]
+    async with open_pool(server.provider, server.model, workers=1, custom_tools=tools) as pool:
+        user.set("ada")
+        assert (await pool.run("tool")).text == "ada"
+        async with pool.session() as session:
+            user.set("bob")
+            assert (await session.run("tool")).text == "bob"
+
+
+def test_under_asyncio_it_points_to_aio(scripted):
+    server = scripted([])
+    with pytest.raises(RuntimeError, match="pi_bridge.aio"):
+        asyncio.run(open_session(server.provider, server.model).__aenter__())

@@ -27,15 +27,12 @@ class Desk:
             return self._cwd
         return self._copy.path if self._copy and self._workspace.keep else None
 
-    @property
-    def scratch(self) -> Path | None:
-        return self._copy.path if self._copy and not self.lasting_path else None
-
-    async def set_up(self) -> Path:
+    async def set_up(self, scratch: Path) -> Path:
         if not (workspace := self._workspace):
             return self._cwd
         await self.clear()
-        self._copy = await _off_loop(lambda: create(workspace))
+        scratch.mkdir(0o700, exist_ok=True)
+        self._copy = await _off_loop(lambda: create(workspace, None if workspace.keep else scratch))
         return self._copy.path
 
     async def mark(self) -> None:

@@ -125,6 +125,7 @@ class Job(Resident):
                     self._fail(error)
                 await self._wind_down()
                 self._run.announce_end()
+                self._lane.leave(self)  # on_event may be waiting for a task that needs this slot
         finally:
             if root:
                 root.descendants -= 1
@@ -171,8 +172,8 @@ class Job(Resident):
         """Half-done set-up is never run again on top of itself."""
         if self._presence:
             self._presence.conversation.close()
-        settings = attrs.evolve(self.settings, cwd=await self._desk.set_up())
-        self._presence = Presence(self.site.fleet, settings, self._terms.secrets, self._desk.scratch)
+        settings = attrs.evolve(self.settings, cwd=await self._desk.set_up(self.site.fleet.scratch))
+        self._presence = Presence(self.site.fleet, settings, self._terms.secrets)
         await self._presence.conversation.open()
 
     async def _place(self) -> Lease:

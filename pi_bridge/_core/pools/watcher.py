@@ -21,7 +21,7 @@ _GRACE_SECONDS = 2
 async def watched(
     run: Run, task: Task[Any], on_event: OnEvent | None, caller: Caller, aborted: trio.CancelScope
 ) -> AsyncIterator[None]:
-    """The block's end waits for every delivery; after an abort or the time limit, only briefly."""
+    """The end waits for every delivery; but briefly after an abort, or when stuck past the time limit."""
     if not on_event or not run.events:
         yield
         return
@@ -31,10 +31,11 @@ async def watched(
         yield
         run.events.end()
         while not delivered.is_set():
-            overdue = aborted.cancel_called or trio.current_time() >= run.deadline
-            with trio.move_on_after(_GRACE_SECONDS if overdue else 0.1):
+            unread = len(run.events.unread)
+            was_aborted, overdue = aborted.cancel_called, trio.current_time() >= run.deadline
+            with trio.move_on_after(_GRACE_SECONDS if was_aborted or overdue else 0.1):
                 await delivered.wait()
-            if overdue:
+            if was_aborted or (overdue and len(run.events.unread) == unread):
                 break
         nursery.cancel_scope.cancel()
 

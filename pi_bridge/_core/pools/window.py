@@ -131,8 +131,8 @@ class Window:
             ready = list(takewhile(lambda job: job.closed.is_set(), self._held))
         for job in ready:
             del self._held[job]
-            # Without a pool, a worker or its sandbox, no other task can run either.
-            if isinstance(job.error, SetupError | SessionClosedError):
+            # Without the pool, its workers or its sandbox, no other task can run either.
+            if isinstance(job.error, SetupError | SessionClosedError) and "sandbox" not in job.task._options:
                 self._stop_reading(job.error)
             else:
                 self.results.append(job.result)

@@ -1,7 +1,8 @@
 """The policy before every model request. It alone retries, so tries never multiply."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import trio
 
@@ -9,6 +10,8 @@ from pi_bridge._core.runs.failure import Failure
 from pi_bridge._core.runs.throttle import Outcome, Throttle
 from pi_bridge._core.workers.protocol import Frame
 from pi_bridge.types import RetryEvent
+
+T = TypeVar("T")
 
 # A request that alone is always refused, for its size perhaps, must end some time.
 _MAX_FREE_RETRIES = 100
@@ -18,8 +21,10 @@ class Gate:
     def __init__(self, retries: int) -> None:
         self.failure: Failure | None = None
         """Of the last request, if it failed."""
+        self.held_up = 0.0
+        """Seconds that the endpoint has wasted: failed tries, pauses, and waits for a permit."""
         self._retries = retries
-        self._permits: deque[tuple[Throttle, int]] = deque()
+        self._permits: deque[tuple[Throttle, int, float]] = deque()
         self._tries = self._spent = self._answers_seen = 0
         self._refusals = 0
         """Rate limits since another request last succeeded. They count as spent only until one does."""
@@ -41,18 +46,19 @@ class Gate:
         else:
             self._spent += 1
         if self._spent <= self._retries < self._spent + self._refusals:
-            await throttle.await_others(self._answers_seen)
+            await self._wait(throttle.await_others(self._answers_seen))
         if throttle.answered_since(self._answers_seen):
             self._refusals = 0
         if self._spent + self._refusals > self._retries:
             return False
         self._answers_seen = throttle.answers
         announce(RetryEvent(self._tries, str(failure)))
-        await trio.sleep(failure.pause(self._tries))
+        await self._wait(trio.sleep(failure.pause(self._tries)))
         return True
 
     async def enter(self, throttle: Throttle) -> None:
-        self._permits.append((throttle, await throttle.acquire()))
+        permit = await self._wait(throttle.acquire())
+        self._permits.append((throttle, permit, trio.current_time()))
 
     def leave(self, response: Frame | None = None) -> None:
         """A permit ends with the response, before any tool runs."""
@@ -64,9 +70,18 @@ class Gate:
             elif response["stop"] not in ("error", "aborted"):
                 outcome = "answered"
         if self._permits:
-            throttle, permit = self._permits.popleft()
+            throttle, permit, since = self._permits.popleft()
+            if response is not None and self.failure:
+                self.held_up += trio.current_time() - since
             throttle.release(permit, outcome)
 
     def clear(self) -> None:
         while self._permits:
             self.leave()
+
+    async def _wait(self, waiting: Awaitable[T]) -> T:
+        since = trio.current_time()
+        try:
+            return await waiting
+        finally:
+            self.held_up += trio.current_time() - since

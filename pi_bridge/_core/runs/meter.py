@@ -18,6 +18,8 @@ class Budget:
 
     limit: float | None = None
     spent: float = 0.0
+    answers: int = 0
+    tokens: int = 0
 
     @property
     def exhausted(self) -> bool:
@@ -44,13 +46,15 @@ class Meter:
     @property
     def blindness(self) -> str | None:
         """Why the run must not go on: its limit would never be reached."""
-        if not self.turns or self.usage.total_tokens:
-            return None
-        counts_tokens = any(meter.limits.tokens is not None for meter in self._lineage())
-        option = "limits.tokens" if counts_tokens else self.needs_price
+        option = None
+        if self.turns and not self.usage.total_tokens:
+            counts_tokens = any(meter.limits.tokens is not None for meter in self._lineage())
+            option = "limits.tokens" if counts_tokens else self.needs_price
+        elif self.budget.limit is not None and self.budget.answers and not self.budget.tokens:
+            option = "budget"
         return option and f"{option} cannot be enforced, because the endpoint reports no token usage."
 
-    def charge(self, used: Frame, *, priced: bool) -> None:
+    def charge(self, used: Frame, *, priced: bool, answered: bool) -> None:
         usage = Usage(
             input_tokens=int(used["input"] or 0),
             output_tokens=int(used["output"] or 0),
@@ -58,6 +62,10 @@ class Meter:
             cache_write_tokens=int(used["cacheWrite"] or 0),
             cost=float(used["cost"]["total"] or 0) if priced else None,
         )
+        if answered and not usage.total_tokens:
+            usage = Usage()  # not free, but unknown
+        self.budget.answers += answered
+        self.budget.tokens += usage.total_tokens
         self.budget.spent += usage.cost or 0
         for meter in self._lineage():
             meter.usage += usage

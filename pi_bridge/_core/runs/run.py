@@ -4,6 +4,7 @@ There is one way to stop a run. `stop` keeps the first reason and sends an abort
 its end frame, so that usage is kept and no late frame reaches the next run.
 """
 
+import contextvars
 import itertools
 import math
 from collections.abc import Awaitable, Callable
@@ -158,8 +159,9 @@ class Run:
             case "tool":
                 self._ask(self.calls.perform, frame)
             case "response":
-                self.meter.charge(frame["usage"], priced=self.endpoint.priced)
-                self.meter.turns += not frame["summary"] and frame["stop"] not in ("error", "aborted")
+                answered = frame["stop"] not in ("error", "aborted")
+                self.meter.charge(frame["usage"], priced=self.endpoint.priced, answered=answered)
+                self.meter.turns += answered and not frame["summary"]
                 self.gate.leave(frame)
             case "tool_call":
                 self._exchange.link.started_processes |= frame["name"] == "bash"
@@ -263,7 +265,7 @@ class Run:
                 exchange.link.send(reply | {"value": failed(f"The tool's result was not delivered: {error}")})
 
         if not exchange.scope.cancel_called:
-            exchange.questions.start_soon(answer)
+            exchange.context.run(exchange.questions.start_soon, answer)
 
     async def _admit(self, frame: Frame) -> bool:
         assert self.endpoint
@@ -303,3 +305,5 @@ class _Exchange:
     scope: trio.CancelScope
     over: trio.Event = attrs.field(factory=trio.Event)
     questions: trio.Nursery = attrs.field(init=False)
+    context: contextvars.Context = attrs.field(factory=contextvars.copy_context)
+    """The sender's, for its tools and hooks: frames arrive in the worker's own."""

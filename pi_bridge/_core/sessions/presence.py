@@ -26,15 +26,13 @@ class Presence:
     endpoint: Endpoint
     link: Link
 
-    def __init__(
-        self, fleet: Fleet, settings: Settings, secrets: set[str], scratch: Path | None = None
-    ) -> None:
-        """`secrets` are withheld and masked besides its own. `scratch` goes when Python is killed."""
+    def __init__(self, fleet: Fleet, settings: Settings, secrets: set[str]) -> None:
+        """`secrets` are withheld and masked besides its own."""
         self.settings = settings
         self.secrets = secrets | spec.secrets_of(settings)
         self.conversation = Conversation(settings)
         self.run: Run | None = None
-        self._fleet, self._scratch = fleet, scratch
+        self._fleet = fleet
         self._lease: Lease | None = None
         self._opened = False
         self._commands: list[Frame] = []
@@ -55,7 +53,7 @@ class Presence:
         link.started_processes = bool(self.settings.mcp_servers or self.settings.sandbox)
         opening = {
             "type": "open",
-            "spec": await spec.session_spec(self.settings, self._scratch) | {"mark": str(link.mark)},
+            "spec": await spec.session_spec(self.settings) | {"mark": str(link.mark)},
             "secrets": spec.secrets_spec(self.settings, self.secrets),
         }
         history = tuple({"type": "history", "entry": entry} for entry in self.conversation.entries)

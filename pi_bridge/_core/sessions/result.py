@@ -33,5 +33,6 @@ def result_of(
         diff=diff,
         cwd=cwd,
         entries=tuple(conversation.entries),
+        held_up=run.gate.held_up,
         http_status=failure.status if failure else None,
     )

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection
 from functools import partial
-from pathlib import Path
 
 import trio
 
@@ -15,7 +14,7 @@ from pi_bridge.types import Model, Provider
 from pi_bridge.types._options import Settings
 
 
-async def session_spec(settings: Settings, scratch: Path | None) -> Frame:
+async def session_spec(settings: Settings) -> Frame:
     programs = sandbox = None
     if "grep" in settings.tools or "find" in settings.tools:
         rg, fd = await trio.to_thread.run_sync(find_search_tools, abandon_on_cancel=True)
@@ -27,7 +26,6 @@ async def session_spec(settings: Settings, scratch: Path | None) -> Frame:
     return {
         "endpoint": endpoint_spec(settings.provider, settings.model),
         "cwd": str(settings.cwd),
-        "scratch": str(scratch) if scratch else None,
         "system_prompt": settings.system_prompt,
         "tools": settings.tools,
         "custom_tools": [
