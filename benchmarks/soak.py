@@ -4,6 +4,7 @@ The pool is measured at rest after each thousand. The model has a process of its
 """
 
 import multiprocessing
+import signal
 import statistics
 import sys
 import tempfile
@@ -43,7 +44,7 @@ def serve(pipe: Connection) -> None:
 
     with ScriptedModel(script) as server:
         pipe.send((server.provider, server.model))
-        pipe.recv()
+        signal.pause()  # until the benchmark exits
 
 
 def sample(pids: list[int], folder: Path) -> dict[str, float]:
