@@ -1,6 +1,7 @@
 """One try at one task: set up, run the agent, grade. It yields plain data, here or on another machine."""
 
 import errno
+import re
 import shutil
 from contextlib import suppress
 
@@ -22,9 +23,26 @@ ABORTED = "aborted"
 BUDGET_EXHAUSTED = "budget_exhausted"
 CREDENTIALS_REJECTED = "credentials_rejected"
 DISK_FULL = "disk_full"
+FORBIDDEN = "forbidden"
+HELD_UP = "held_up"
+CONTEXT_OVERFLOW = "context_overflow"
 
 SETUP_SECONDS = 3600
-_NOT_THE_AGENTS_DOING = ("error", "crashed", ABORTED, BUDGET_EXHAUSTED)
+_NOT_THE_AGENTS_DOING = (
+    "error",
+    "crashed",
+    ABORTED,
+    BUDGET_EXHAUSTED,
+    CREDENTIALS_REJECTED,
+    FORBIDDEN,
+    HELD_UP,
+)
+_MOST_TIME_HELD_UP = 0.25
+_TOO_LONG = re.compile(
+    r"context.(length|window|size)|(prompt|input) (is )?too long|(prompt|input) length|input token count"
+    r"|too many tokens|token limit|length of the messages",
+    re.I,
+)
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _LEAST_FREE_BYTES = 64 * 2**10
 
@@ -87,7 +105,7 @@ class Try:
 
     async def after(self, session: Presence, result: RunResult[object]) -> None:
         self._result = result
-        if result.stop_reason not in _NOT_THE_AGENTS_DOING:
+        if _ending(result) not in _NOT_THE_AGENTS_DOING:
             found = await grade(self.job.task, self._recipe, session, result)
             if not found.passed:
                 _check_space(session)
@@ -96,7 +114,7 @@ class Try:
     def _outcome(self) -> Attempt:
         result, found = self._result, self._grade
         if result is not None and found is not None:
-            attempt = self._unscored(result.stop_reason, result.error)
+            attempt = self._unscored(_ending(result), result.error)
             record = evolve(
                 attempt.record,
                 passed=found.passed,
@@ -106,9 +124,12 @@ class Try:
             return Attempt(record, evolve(attempt.artefacts, check_output=found.output))
         if result is None or self.scope.cancelled_caught:
             return self._unscored(ABORTED, "The run was stopped.")
-        if result._http_status in (401, 403):
-            return self._unscored(CREDENTIALS_REJECTED, result.error)
-        return self._unscored(result.stop_reason, result.error)
+        if (ending := _ending(result)) == HELD_UP:
+            lost = f"{result._held_up:.1f} of {result.seconds:.1f} seconds"
+            return self._unscored(
+                HELD_UP, f"Time ran out, with {lost} lost to rate limits or failed requests."
+            )
+        return self._unscored(ending, result.error)
 
     def _unscored(self, reason: str, error: str | None) -> Attempt:
         attempt = unscored(self.job, reason, error, self.usage)
@@ -117,7 +138,8 @@ class Try:
         record = evolve(
             attempt.record, text=result.text, turns=result.turns, seconds=round(result.seconds, 3)
         )
-        return Attempt(record, Artefacts(messages=result.messages, diff=result.diff), scored=False)
+        artefacts = Artefacts(messages=result.messages, diff=result.diff)
+        return Attempt(record, artefacts, scored=False, http_status=result._http_status)
 
 
 def unscored(job: Job, reason: str, error: str | None, usage: Usage | None = None) -> Attempt:
@@ -142,6 +164,21 @@ def failed_attempt(job: Job, error: Exception) -> Attempt:
 def is_void(attempt: Attempt) -> bool:
     """Whether it was stopped before it had used anything, which leaves nothing to record."""
     return attempt.record.stop_reason == ABORTED and not attempt.record.usage.total_tokens
+
+
+def _ending(result: RunResult[object]) -> str:
+    """The stop reason, told apart further where that decides whose doing it was."""
+    if result.stop_reason == "time_limit" and result._held_up > result.seconds * _MOST_TIME_HELD_UP:
+        return HELD_UP
+    if result.stop_reason != "error":
+        return result.stop_reason
+    status = result._http_status
+    too_long = status == 413 or (
+        status in (None, 200, 400, 422, 500) and _TOO_LONG.search(result.error or "")
+    )
+    if too_long and result.turns:  # the task itself did fit
+        return CONTEXT_OVERFLOW
+    return {401: CREDENTIALS_REJECTED, 403: FORBIDDEN}.get(status or 0, "error")
 
 
 def _pool_task(task: BatchTask, recipe: Recipe) -> Task[object]:

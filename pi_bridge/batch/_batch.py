@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
@@ -52,23 +52,35 @@ class Batch:
         self._samples, self._first, self._shard, self._budget = samples, first, shard, budget
         self._dask = dask
         every = read_tasks(tasks, self.out, self._template, keep_rows=recipe.check is not None)
+        if recipe.options.get("sandbox") is not None:
+            _check_not_copied(filter(None, private), {task.dir for task in every if task.dir})
         self._fingerprints = {task.id: task.fingerprint for task in every}
         self.tasks = [task for task in every[:first] if _in_shard(task, shard)]
 
     def describe(self) -> list[str]:
-        """What a run would do now. Nothing is started or written."""
-        return self._plan(self._tally(check_resume(self.out, self._manifest(), self._fingerprints)))
+        """What a run would do now. No model is called and nothing is written."""
+        recorded = check_resume(self.out, self._manifest(), self._fingerprints)
+        if self.recipe.model.price is None and (self._budget or self.recipe.options["limits"].cost):
+            loop.call(self._require_price)
+        return self._plan(recorded)
 
     def run(self, progress: Progress) -> None:
         """Run what is not yet recorded. Blocks; ``progress.tally`` says how far it came."""
         loop.call(self._run, progress)
+
+    async def _require_price(self) -> None:
+        """Only Pi knows its catalogue, and a pool asks it on opening."""
+        bare = attrs.evolve(self.recipe, workers=1, options={"limits": self.recipe.options["limits"]})
+        async with open_agents(bare, self._budget):
+            pass
 
     async def _run(self, progress: Progress) -> None:
         async with self._open_executor(progress) as executor:
             manifest = attrs.evolve(self._manifest(), versions=dict(executor.versions))
             with await trio.to_thread.run_sync(RunWriter, self.out, manifest, self._fingerprints) as writer:
                 tally = self._tally(writer.progress)
-                for line in self._plan(tally):
+                await trio.to_thread.run_sync(writer.expect, tally.total - tally.done)
+                for line in self._plan(writer.progress):
                     progress.say(line)
                 for change in writer.changed_settings:
                     progress.say(f"The results so far were made with another setting. {change}")
@@ -87,11 +99,20 @@ class Batch:
         return open_cluster(self._dask, self.recipe, self._budget, progress.say)
 
     def _jobs(self, recorded: Recorded) -> Iterator[Job]:
-        """Every task's first sample comes first, so that a run cut short is even."""
+        """Every task's first sample comes first, so that a run cut short is even.
+
+        Those that have met errors come last, so that tasks that always fail hold up no others.
+        """
+        again = []
         for sample in range(self._samples):
             for task in self.tasks:
-                if (task.id, sample) not in recorded.done:
+                if (task.id, sample) in recorded.done:
+                    continue
+                if (task.id, sample) in recorded.errors:
+                    again.append(Job(task, sample))
+                else:
                     yield Job(task, sample)
+        yield from sorted(again, key=lambda job: recorded.errors[job.key])
 
     def _tally(self, recorded: Recorded) -> Tally:
         ids = {task.id for task in self.tasks}
@@ -103,17 +124,20 @@ class Batch:
         total = len(self.tasks) * self._samples
         return Tally(total=total, done=len(verdicts), passed=verdicts.count(True), cost=recorded.cost)
 
-    def _plan(self, tally: Tally) -> list[str]:
+    def _plan(self, recorded: Recorded) -> list[str]:
+        tally = self._tally(recorded)
         size = _count(len(self.tasks), "task")
         if self._samples > 1:
             size += f", {self._samples:,} samples each"
-        recorded = f"{tally.done:,} already recorded, " if tally.done else ""
-        lines = [f"{size}: {recorded}{tally.total - tally.done:,} to run on {self.recipe.model.name}."]
+        already = f"{tally.done:,} already recorded, " if tally.done else ""
+        lines = [f"{size}: {already}{tally.total - tally.done:,} to run on {self.recipe.model.name}."]
         unchecked = sum(not (task.check or task.expect or self.recipe.check) for task in self.tasks)
         if unchecked:
             lines.append(
                 f"No `check` or `expect` on {_count(unchecked, 'task')}: results are kept, not graded."
             )
+        if self._budget is not None and recorded.unpriced:
+            lines.append(f"The budget leaves out earlier tries at an unknown price ({recorded.unpriced:,}).")
         if self.recipe.options.get("sandbox") is None:
             lines.append("No sandbox: agents run commands with your rights (see --sandbox).")
         return lines
@@ -139,7 +163,7 @@ class Batch:
                 "price": None if model.price is None else attrs.asdict(model.price),
                 "dask": self._dask is not None,
             },
-            shard=self._shard and "{}/{}".format(*self._shard),
+            shards=["{}/{}".format(*self._shard)] if self._shard else [],
             planned=len(self.tasks) * self._samples,
         )
 
@@ -149,6 +173,15 @@ def _in_shard(task: BatchTask, shard: tuple[int, int] | None) -> bool:
     if shard is None:
         return True
     return int.from_bytes(hashlib.sha256(task.id.encode()).digest()[:8]) % shard[1] == shard[0] - 1
+
+
+def _check_not_copied(private: Iterable[str | os.PathLike[str]], folders: set[str]) -> None:
+    for path in private:
+        for folder in folders.intersection(map(str, Path(path).resolve().parents)):
+            raise InputError(
+                f"A task's `dir`, {folder}, holds {os.fspath(path)}, which the sandbox must hide "
+                "and the agent would get a copy of. Move it out of that folder."
+            )
 
 
 def _count(number: int, noun: str) -> str:

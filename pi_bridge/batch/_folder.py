@@ -10,6 +10,7 @@ import json
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
@@ -85,6 +86,18 @@ class Progress:
     """Whether each finished (id, sample) passed."""
     cost: float = 0.0
     """Dollars spent so far, on infrastructure errors too."""
+    unpriced: int = 0
+    """Tries that used tokens at an unknown price."""
+    errors: Counter[tuple[str, int]] = Factory(Counter)
+    """How often each (id, sample) has ended in an infrastructure error."""
+
+    def count(self, record: Record, *, scored: bool) -> None:
+        if scored:
+            self.done[record.key] = record.passed
+        else:
+            self.errors[record.key] += 1
+        self.cost += record.usage.cost or 0.0
+        self.unpriced += record.usage.cost is None and record.usage.total_tokens > 0
 
 
 def check_resume(
@@ -98,6 +111,7 @@ def check_resume(
         return progress
     folder = RunFolder(path)
     other_model = "; ".join(_differences(folder.manifest.model, manifest.model))
+    strays: dict[str, None] = {}
     for record in folder.results():
         if other_model:
             raise RunFolderError(
@@ -110,9 +124,18 @@ def check_resume(
                 f"Task {record.id!r} has changed since it was recorded in {path}: it differs in {fields}. "
                 "Restore it, give it a new id, or choose another output folder."
             )
-        progress.done[record.key] = record.passed
-        progress.cost += record.usage.cost or 0.0
-    progress.cost += sum(record.usage.cost or 0.0 for record in folder.errors())
+        if record.task_fingerprint and record.id not in fingerprints:
+            strays[record.id] = None
+        progress.count(record, scored=True)
+    if strays:
+        named = ", ".join(map(repr, list(strays)[:3])) + ", ..." * (len(strays) > 3)
+        raise RunFolderError(
+            f"{path} holds results for ids that no row has ({len(strays):,}: {named}), which would count "
+            "in its pass rate. Either these are other tasks, or rows were removed, or rows without `id` were "
+            f"edited. Restore the rows, choose another output folder, or delete those lines of {RESULTS}."
+        )
+    for record in folder.errors():
+        progress.count(record, scored=False)
     return progress
 
 
@@ -125,13 +148,14 @@ class RunWriter:
         self.path = Path(path)
         self.changed_settings: list[str] = []
         self._fingerprints = fingerprints
+        self._manifest = self._with_a_result = manifest
         self._adding = threading.Lock()
         try:
             with ExitStack() as stack:
                 self.path.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(filelock.FileLock(self.path / LOCK, timeout=0, thread_local=False))
                 self.progress = check_resume(self.path, manifest, fingerprints)
-                self._write_manifest(manifest)
+                self._open_manifest(manifest)
                 self._results = stack.enter_context(closing(Journal(self.path / RESULTS)))
                 self._errors = stack.enter_context(closing(Journal(self.path / ERRORS)))
                 sync_folder(self.path)
@@ -157,6 +181,8 @@ class RunWriter:
             if record.key in self.progress.done:
                 return None
             try:
+                if attempt.scored and self._manifest != self._with_a_result:
+                    self._write_manifest(self._with_a_result)
                 _write_artefacts(self.path / record.folder, attempt.artefacts)
                 (self._results if attempt.scored else self._errors).append(record)
             except OSError as error:
@@ -164,10 +190,17 @@ class RunWriter:
                     f"Cannot record task {record.id!r} in {self.path}: {error.strerror}. "
                     "What was recorded before is intact."
                 ) from error
-            if attempt.scored:
-                self.progress.done[record.key] = record.passed
-            self.progress.cost += record.usage.cost or 0.0
+            self.progress.count(record, scored=attempt.scored)
         return record
+
+    def expect(self, more: int) -> None:
+        """Note how many results are still to come."""
+        planned = len(self.progress.done) + more
+        self._with_a_result = evolve(self._with_a_result, planned=planned)
+        try:
+            self._write_manifest(evolve(self._manifest, planned=planned))
+        except OSError as error:
+            raise RunFolderError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def close(self) -> None:
         with self._adding:
@@ -179,15 +212,27 @@ class RunWriter:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _open_manifest(self, ours: Manifest) -> None:
+        """What describes the results changes only when this command adds one."""
+        if not self.progress.done:
+            self._with_a_result = evolve(ours, started_at=_now())
+            self._write_manifest(self._with_a_result)
+            return
+        stored = _read_manifest(self.path)
+        self.changed_settings = _differences(stored.settings, ours.settings)
+        self._with_a_result = evolve(
+            ours,
+            earlier_settings=[each for each in stored.all_settings if _differences(each, ours.settings)],
+            shards=sorted({*stored.shards, *ours.shards}) if stored.shards and ours.shards else [],
+            started_at=stored.started_at,
+        )
+        self._write_manifest(evolve(stored, operation=ours.operation, planned=ours.planned))
+
     def _write_manifest(self, manifest: Manifest) -> None:
-        started_at = _now()
-        if self.progress.done:
-            earlier = _read_manifest(self.path)
-            started_at = earlier.started_at
-            self.changed_settings = _differences(earlier.settings, manifest.settings)
         draft = self.path / f".{MANIFEST}.new"
-        write_durably(draft, msgspec.json.format(to_json(evolve(manifest, started_at=started_at))) + b"\n")
+        write_durably(draft, msgspec.json.format(to_json(manifest)) + b"\n")
         draft.replace(self.path / MANIFEST)
+        self._manifest = manifest
 
 
 def _read_manifest(folder: Path) -> Manifest:

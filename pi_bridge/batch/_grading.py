@@ -1,7 +1,9 @@
 """Decides whether a task passed, once its agent has finished."""
 
+import reprlib
 import traceback
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import trio
@@ -63,15 +65,21 @@ async def _ask(
 ) -> bool:
     def call() -> bool:
         try:
-            verdict: object = check(task.row or {}, result, folder)
-            passed = bool(verdict)
+            verdict = check(task.row or {}, result, folder)
         except BaseException as error:  # the agent's code, run in here, may raise SystemExit
             raise BrokenCheckError("".join(traceback.format_exception(error)[-4:]).strip()) from None
-        if verdict is None:
-            raise BrokenCheckError("check returned None, not True or False.")
-        return passed
+        return _as_boolean(verdict)
 
     with trio.move_on_after(seconds):
         # A limiter of its own: a check that never returns must not use up trio's shared threads.
         return await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
     raise BrokenCheckError(f"check did not return within {seconds:g} seconds.")
+
+
+def _as_boolean(verdict: Any) -> bool:
+    """Truthiness would pass ``"no"`` and ``(False, "why")``."""
+    if getattr(verdict, "shape", None) == ():  # one of numpy's scalars
+        verdict = verdict.item()
+    if isinstance(verdict, int | float) and verdict in (0, 1):
+        return bool(verdict)
+    raise BrokenCheckError(f"check returned {reprlib.repr(verdict)}, not True or False.")

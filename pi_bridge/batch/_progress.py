@@ -14,6 +14,7 @@ from rich.text import Text
 
 from pi_bridge.batch._records import Attempt
 from pi_bridge.batch._report import printable
+from pi_bridge.batch._report.figures import dollars
 
 _VERDICTS = {True: ("passed", "green"), False: ("failed", "red"), None: ("done", "")}
 
@@ -28,6 +29,7 @@ class Tally:
     cost: float = 0.0
     """All that the run folder has cost."""
     running: int = 0
+    running_cost: float = 0.0
     errors: int = 0
     _tries: int = 0
     _since: float = Factory(time.monotonic)
@@ -45,8 +47,8 @@ class Tally:
             parts.append(f"{self.errors:,} error{'s' * (self.errors > 1)}")
         if self.running:
             parts.append(f"{self.running:,} running")
-        if self.cost:
-            parts.append(f"${self.cost:,.{2 if self.cost >= 1 else 4}f}")
+        if cost := self.cost + self.running_cost:
+            parts.append(dollars(cost))
         if self._tries and (left := self.total - self.done - self.errors) > 0:
             seconds = (time.monotonic() - self._since) / self._tries * left
             parts.append(f"{timedelta(seconds=round(seconds))} left")

@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,15 @@ def _plain_function(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a plain function, not an async one: a batch calls it in a thread")
 
 
+def _check_function(name: str, value: Any) -> None:
+    _plain_function(name, value)
+    try:
+        with suppress(ValueError):  # some built-in functions have no signature
+            inspect.signature(value).bind("row", "result", "folder")
+    except TypeError as error:
+        raise TypeError(f"{name} must take three arguments, (row, result, folder): {error}") from None
+
+
 @frozen(kw_only=True, repr=False)  # it may hold a key
 class Recipe:
     provider: Provider
@@ -49,7 +59,7 @@ class Recipe:
     """Session and pool options, as ``open_pool`` takes them."""
     workers: int = field(validator=validator(checks.count))
     sessions_per_worker: int = field(validator=validator(checks.count))
-    check: Check | None = field(default=None, validator=validator(optional(_plain_function)))
+    check: Check | None = field(default=None, validator=validator(optional(_check_function)))
     check_seconds: float | None = field(default=None, validator=validator(optional(checks.positive)))
     api_key_env: str | None = field(default=None, validator=validator(optional(checks.text)))
     pass_env: tuple[str, ...] = field(default=(), converter=_names)

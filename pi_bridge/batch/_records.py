@@ -64,6 +64,8 @@ class Attempt:
     record: Record
     artefacts: Artefacts = Factory(Artefacts)
     scored: bool = True
+    http_status: int | None = None
+    """Of the failed request that ended it."""
 
 
 @frozen(kw_only=True)
@@ -75,16 +77,23 @@ class Manifest:
     """Fixed once the folder has a result."""
     settings: dict[str, Any] = Factory(dict)
     """What else shapes the results. Shards merge only when theirs are equal."""
+    earlier_settings: list[dict[str, Any]] = Factory(list)
+    """Other settings under which the folder has results."""
     operation: dict[str, Any] = Factory(dict)
     """How the run was carried out. Never compared."""
     versions: dict[str, Any] = Factory(dict)
-    shard: str | None = None
+    shards: list[str] = Factory(list)
+    """Such as ``"2/4"``. Empty once a result is recorded without a shard."""
     planned: int | None = None
     started_at: str = ""
 
     @property
     def model_name(self) -> str:
         return str(self.model.get("name", "unknown"))
+
+    @property
+    def all_settings(self) -> list[dict[str, Any]]:
+        return [*self.earlier_settings, self.settings]
 
 
 def fingerprint(fields: Mapping[str, object]) -> str:

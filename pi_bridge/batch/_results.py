@@ -66,14 +66,17 @@ class _Part:
         self.folder = RunFolder(path)
         self.results, self.errors = list(self.folder.results()), list(self.folder.errors())
         self.ids = {record.id for record in (*self.results, *self.errors)}
-        self.shard, _, self.shards = (self.folder.manifest.shard or "").partition("/")
 
     def completes(self, other: "_Part") -> bool:
         """Whether the two are different shards of one run."""
         ours, theirs = self.folder.manifest, other.folder.manifest
         return (
-            self.shard != other.shard
-            and (self.shards, ours.model, ours.settings) == (other.shards, theirs.model, theirs.settings)
+            bool(ours.shards and theirs.shards)
+            and set(ours.shards).isdisjoint(theirs.shards)
+            and len({shard.partition("/")[2] for shard in ours.shards + theirs.shards}) == 1
+            and ours.model == theirs.model
+            and all(each in theirs.all_settings for each in ours.all_settings)
+            and len(ours.all_settings) == len(theirs.all_settings)
             and self.ids.isdisjoint(other.ids)
         )
 

@@ -6,13 +6,16 @@ from typing import Protocol
 import trio
 
 from pi_bridge.batch._attempt import BUDGET_EXHAUSTED, CREDENTIALS_REJECTED, DISK_FULL, Job, is_void
+from pi_bridge.batch._doubt import Doubt
 from pi_bridge.batch._errors import RunStoppedError
 from pi_bridge.batch._folder import RunWriter
 from pi_bridge.batch._progress import Progress
 from pi_bridge.batch._records import Attempt
+from pi_bridge.types import Usage
 
 Recorder = Callable[[Attempt], Awaitable[None]]
 
+_WATCH_SECONDS = 0.25
 _FATAL = {CREDENTIALS_REJECTED: "The endpoint rejected the credentials", DISK_FULL: "The disk is full"}
 
 
@@ -29,6 +32,9 @@ class Executor(Protocol):
     def allow(self, dollars: float) -> None:
         """Set what all tries together may cost."""
 
+    def usage_of_running(self) -> Mapping[tuple[str, int], Usage]:
+        """What the tries in progress have used, by task and sample."""
+
     async def run(self, job: Job, record: Recorder) -> None:
         """Run one job and record each try at it. An exception means that no job can run."""
 
@@ -44,25 +50,42 @@ class Runner:
         self._one_at_a_time = trio.CapacityLimiter(1)
         self._feeding = trio.CancelScope()
         self._failure: Exception | None = None
+        self._doubt = Doubt()
 
     async def run(self, jobs: Iterable[Job]) -> None:
         """Ends only once every try that it started is recorded, even when it is cancelled."""
         async with trio.open_nursery() as watchers:
-            watchers.start_soon(self._abort_when_cancelled)
+            watchers.start_soon(self._watch)
             async with trio.open_nursery() as tries:
                 with self._feeding:
                     for job in jobs:
                         await self._executor.slots.acquire_on_behalf_of(job)
+                        await self._settle_doubt(tries)
                         tries.start_soon(self._try, job)
             watchers.cancel_scope.cancel()
         if self._failure:
             raise self._failure
 
-    async def _abort_when_cancelled(self) -> None:
+    async def _settle_doubt(self, tries: trio.Nursery) -> None:
+        """Refusals come sooner than answers, so the tries in progress have the last word."""
+        while cause := self._doubt.cause:
+            if not tries.child_tasks:
+                self._stop(RunStoppedError(cause))
+            await trio.sleep(_WATCH_SECONDS)
+
+    async def _watch(self) -> None:
+        """Follow the running tries, and abort them when cancelled."""
         try:
-            await trio.sleep_forever()
+            while True:
+                await trio.sleep(_WATCH_SECONDS)
+                self._count_running()
         finally:
             self._executor.abort()
+
+    def _count_running(self) -> None:
+        usages = self._executor.usage_of_running().values()
+        self._progress.tally.running_cost = sum(usage.cost or 0.0 for usage in usages)
+        self._doubt.answered |= any(usage.total_tokens for usage in usages)
 
     async def _try(self, job: Job) -> None:
         self._progress.tally.running += 1
@@ -76,6 +99,7 @@ class Runner:
             self._executor.slots.release_on_behalf_of(job)
 
     async def _record(self, attempt: Attempt) -> None:
+        self._doubt.note(attempt)
         reason = attempt.record.stop_reason
         if reason in _FATAL:
             self._stop(RunStoppedError(f"{_FATAL[reason]}: {attempt.record.error}"))
@@ -84,6 +108,7 @@ class Runner:
         if is_void(attempt):
             return
         if await trio.to_thread.run_sync(self._writer.add, attempt, limiter=self._one_at_a_time):
+            self._count_running()
             self._progress.recorded(attempt)
 
     def _stop(self, failure: Exception) -> None:

@@ -1,58 +1,16 @@
 """The ``pi-bridge`` command."""
 
-import logging
 import signal
-import sys
-import threading
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
-
-import cyclopts
-
-from pi_bridge.cli._demo import demo
-from pi_bridge.cli._output import Status, complain
-from pi_bridge.cli._report import export, report
-from pi_bridge.cli._run import run
-from pi_bridge.cli._setup import setup
-from pi_bridge.errors import PiError
+from collections.abc import Sequence
 
 __all__ = ["main"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
-    app = cyclopts.App(
-        name="pi-bridge",
-        help="Run Pi coding agents over a file of tasks, and report how they did.",
-        version=lambda: version("pi-bridge"),
-        default_parameter=cyclopts.Parameter(negative=()),
-        result_action="return_int_as_exit_code_else_zero",
-        suppress_keyboard_interrupt=False,
-    )
-    commands: list[Callable[..., int | None]] = [demo, setup, run, report, export]
-    for position, command in enumerate(commands):
-        app.command(command, sort_key=position)
-    _prepare_process()
     try:
-        return int(app(arguments, exit_on_error=False, print_error=False))
-    except cyclopts.CycloptsError as error:
-        complain(f"{error} See pi-bridge {' '.join([*(error.command_chain or ()), '--help'])}.")
-        return Status.WRONG_INPUT
-    except ValueError as error:
-        complain(str(error))
-        return Status.WRONG_INPUT
-    except (PiError, OSError) as error:
-        complain(str(error))
-        return Status.UNFINISHED
+        from pi_bridge.cli._app import dispatch  # slow enough to be interrupted
+
+        return dispatch(arguments)
     except KeyboardInterrupt:
-        return Status.INTERRUPTED
-
-
-def _prepare_process() -> None:
-    if threading.current_thread() is threading.main_thread():
-        # A job scheduler's SIGTERM gets the same orderly stop as Ctrl-C.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Dask logs a traceback for a lost scheduler, which the run reports in a sentence.
-    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
-        reconfigure(errors="backslashreplace")
+        return 128 + signal.SIGINT

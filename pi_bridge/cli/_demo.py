@@ -4,7 +4,7 @@ import shlex
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -12,7 +12,9 @@ from pi_bridge import batch
 from pi_bridge.batch._report import print_report, write_html
 from pi_bridge.cli._demo_bugs import BUGS, Bug
 from pi_bridge.cli._output import Status, complain, tell
-from pi_bridge.testing import Call, Reply, Request, ScriptedModel
+
+if TYPE_CHECKING:
+    from pi_bridge.testing import Reply, Request
 
 _PYTHON = f"{shlex.quote(sys.executable)} -B"
 _PAUSE = 0.25  # so that there is something to watch
@@ -24,6 +26,8 @@ def demo(*, out: Path | None = None) -> int:
     Args:
         out: The folder for the results and the report; a new temporary one unless given.
     """
+    from pi_bridge.testing import ScriptedModel  # no other command needs it
+
     out = out or Path(tempfile.mkdtemp(prefix="pi-bridge-demo-"))
     tell("The model in this demo is scripted. Pi, its tools, the edits and the hidden tests are real.")
     with ScriptedModel(_play) as scripted:
@@ -53,7 +57,9 @@ def _task(bug: Bug) -> dict[str, Any]:
     }
 
 
-def _play(request: Request) -> Reply:
+def _play(request: "Request") -> "Reply":
+    from pi_bridge.testing import Call, Reply
+
     bug = next(bug for bug in BUGS if _prompt(bug) == request.prompt)
     path = f"{bug.module}.py"
     run_test = Call("bash", {"command": f"{_PYTHON} test_{path} && echo ok"})

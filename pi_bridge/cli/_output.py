@@ -4,7 +4,11 @@ import sys
 from contextlib import suppress
 from enum import IntEnum
 
+from cyclopts import Parameter
+
 from pi_bridge.batch._report import printable
+
+FLAG = Parameter(show_default=False)
 
 
 class Status(IntEnum):

@@ -9,10 +9,10 @@ from rich.console import Console
 from pi_bridge.batch import _export
 from pi_bridge.batch._report import print_report, report_json, write_html
 from pi_bridge.batch._results import load, load_runs
-from pi_bridge.cli._output import tell
+from pi_bridge.cli._output import FLAG, tell
 
 
-def report(folders: list[Path], /, *, json: bool = False, html: Path | None = None) -> None:
+def report(folders: list[Path], /, *, json: Annotated[bool, FLAG] = False, html: Path | None = None) -> None:
     """Summarise run folders. Shards of one run merge; different runs stand side by side.
 
     Args:
@@ -45,4 +45,7 @@ def export(
         to: The file to write; for ATIF, a folder.
     """
     written = _export.export(load(*folders), kind, to)
-    tell(f"Wrote {written[0]}" if len(written) == 1 else f"Wrote {len(written):,} files to {to}")
+    if to.is_dir() and len(written) > 1:
+        tell(f"Wrote {len(written):,} files to {to}")
+    else:
+        tell("\n".join(f"Wrote {path}" for path in written))

@@ -14,7 +14,7 @@ from pi_bridge.batch._progress import Progress
 from pi_bridge.batch._recipe import Recipe
 from pi_bridge.batch._report import print_report
 from pi_bridge.batch._results import load
-from pi_bridge.cli._output import Status, complain, plain, tell
+from pi_bridge.cli._output import FLAG, Status, complain, plain, tell
 from pi_bridge.errors import PiError
 from pi_bridge.sandbox import Bubblewrap
 from pi_bridge.types import Limits, Model, Price, Provider
@@ -42,7 +42,7 @@ def run(
     samples: Annotated[int, _TASKS] = 1,
     first: Annotated[int | None, _TASKS] = None,
     shard: Annotated[str | None, _TASKS] = None,
-    dry_run: Annotated[bool, _TASKS] = False,
+    dry_run: Annotated[bool, _TASKS, FLAG] = False,
     max_turns: Annotated[int | None, _LIMITS] = None,
     max_seconds: Annotated[float | None, _LIMITS] = None,
     max_cost: Annotated[float | None, _LIMITS] = None,
@@ -51,12 +51,12 @@ def run(
     tools: Annotated[str | None, _AGENTS] = None,
     pass_env: Annotated[list[str] | None, _AGENTS] = None,
     sandbox: Annotated[Literal["bubblewrap"] | None, _AGENTS] = None,
-    sandbox_network: Annotated[bool, _AGENTS] = False,
+    sandbox_network: Annotated[bool, _AGENTS, FLAG] = False,
     sandbox_read: Annotated[list[Path] | None, _AGENTS] = None,
     workers: Annotated[int, _PLACE] = 4,
     sessions_per_worker: Annotated[int, _PLACE] = 1,
     dask: Annotated[str | None, _PLACE] = None,
-    send_secrets: Annotated[bool, _PLACE] = False,
+    send_secrets: Annotated[bool, _PLACE, FLAG] = False,
 ) -> int:
     """Run and grade a file of tasks. The same command again resumes.
 
@@ -130,7 +130,7 @@ def _carry_out(batch: Batch, budget: float | None) -> Status:
     try:
         batch.run(progress)
     except KeyboardInterrupt:
-        tell(f"Interrupted. What has finished is kept in {batch.out}. Run the same command again to resume.")
+        tell(f"Interrupted. What has finished is kept in {batch.out}.\nRun the same command again to resume.")
         return Status.INTERRUPTED
     except PiError as error:
         if not progress.tally.total:
@@ -171,7 +171,7 @@ def _describe(batch: Batch) -> Status:
             for name, text in shown.items()
             if text
         ]
-    print(plain("\n".join([*lines, "\nThis was a dry run: nothing was started or written."])))
+    print(plain("\n".join([*lines, "\nThis was a dry run: no model was called and nothing was written."])))
     return Status.DONE
 
 

@@ -18,8 +18,9 @@ def attempt(id, passed=True, *, sample=0, scored=True, messages=(), diff=None, c
     )
 
 
-def open_writer(path, fingerprints=None, model="m", **manifest):
-    return RunWriter(path, Manifest(model={"name": model}, **manifest), fingerprints or {})
+def open_writer(path, fingerprints=None, model="m", shard=None, **manifest):
+    manifest = Manifest(model={"name": model}, shards=[shard] if shard else [], **manifest)
+    return RunWriter(path, manifest, fingerprints or {})
 
 
 def write_run(path, attempts, **options):

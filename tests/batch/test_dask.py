@@ -12,10 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import trio
+import trio.testing
 from distributed import Client, LocalCluster
 
 from pi_bridge import Bubblewrap, Provider, batch, tool
 from pi_bridge.batch._dask import parcels
+from pi_bridge.batch._dask.crew import Crew
+from pi_bridge.batch._dask.ledger import Ledger
+from pi_bridge.batch._dask.station import LEASE_SECONDS
 from pi_bridge.cli import main
 from pi_bridge.testing import Call, Fault, Reply
 from tests.batch.support import PRICED, lines, make_repository, numbered, run_the_prompt, written_pids
@@ -266,3 +271,21 @@ def test_a_cluster_without_workers_or_with_another_pi_bridge_or_none(scripted, t
         client.run(uninstall)
         assert "lacks pi-bridge" in refusal()
     assert not (tmp_path / "out").exists()
+
+
+def test_the_heartbeat_outlives_an_answer_that_never_comes():
+    class Network:
+        calls = 0
+
+        async def call(self, *_):
+            self.calls += 1
+            await trio.sleep_forever()
+
+    async def tend():
+        crew = Crew(network, "run", b"", Ledger(), print, lambda: None)
+        crew.ready = frozenset({"worker"})
+        await crew._tend("worker", trio.move_on_after(LEASE_SECONDS))
+
+    network = Network()
+    trio.run(tend, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert network.calls > 1

@@ -28,7 +28,7 @@ def test_the_terminal_shows_the_figures_and_why_work_is_missing():
         "Infrastructure errors 2 setup_failed (not scored)",
         "Still to run 2",
     } <= set(lines)
-    assert "2 without a result" in lines[-1]
+    assert "of those still to run, 2 met this: setup exited" in lines[-1]
 
 
 def test_text_cannot_steer_the_terminal(tmp_path):

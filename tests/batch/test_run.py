@@ -262,6 +262,7 @@ async def later(*_):
         ({"workers": 0}, "workers"),
         ({"pass_env": "PATH"}, "pass_env"),
         ({"check": later}, "check"),
+        ({"check": lambda result: True}, "three arguments"),
         ({"cwd": "."}, "cwd"),
         ({"tool": []}, "tool"),
     ],

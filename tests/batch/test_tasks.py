@@ -80,7 +80,16 @@ def test_derived_ids_survive_reordering(tmp_path):
     rows = [{"prompt": "a"}, {"prompt": "b", "n": 1}, {"prompt": "b", "n": 2}, {"prompt": "a"}]
     forward, backward = read_tasks(rows, tmp_path), read_tasks(rows[::-1], tmp_path)
     assert len({task.id for task in forward}) == 4
+    assert {task.id: task.prompt for task in forward} == {task.id: task.prompt for task in backward}
+    assert read_tasks([{"prompt": "a", "note": "new"}], tmp_path)[0].id == forward[0].id
+
+    forward, backward = (read_tasks(each, tmp_path, keep_rows=True) for each in (rows, rows[::-1]))
     assert {task.id: task.metadata for task in forward} == {task.id: task.metadata for task in backward}
+
+
+def test_nan_is_an_absent_field(tmp_path):
+    gaps = {"prompt": "p", "id": float("nan"), "expect": float("nan")}
+    assert read_tasks([gaps], tmp_path) == read_tasks([{"prompt": "p"}], tmp_path)
 
 
 def second_row(**fields):

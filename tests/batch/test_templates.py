@@ -69,6 +69,7 @@ def test_a_template_maps_fields_and_the_rest_is_metadata(tmp_path):
         ("prompt = '{{ value | nofilter }}'", "template.toml, field prompt: No filter"),
         ("prompt = 'p'\nchek = 'x'", "template.toml, field chek: unknown"),
         ("check = 'x'", "template.toml, field prompt: missing"),
+        ("prompt = '{{ empty }}'", r"the row has value, empty \(null\)"),
         ("prompt = p", "not valid TOML"),
         ("prompt = 'p'\n[files]\n'{{ value }}' = ''", "row 1, field files: .*leaves the workspace"),
         ("prompt = 'p'\ncheck = 'cat <<END {{ value }}'", "row 1, field check: .*cannot follow <<"),

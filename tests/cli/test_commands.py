@@ -6,6 +6,7 @@ import pytest
 
 from pi_bridge.cli import main
 from pi_bridge.testing import Call, Fault
+from tests.batch.recorded import SAMPLE_RUN
 from tests.batch.support import lines, numbered
 
 
@@ -28,6 +29,11 @@ def test_run_report_and_export(scripted, command, capsys):
     assert len(list(csv.reader(Path("table.csv").read_text().splitlines()))) == 7
 
 
+def test_an_export_names_each_file(tmp_path, capsys):
+    assert main(["export", str(SAMPLE_RUN), "--as", "swebench", "--to", str(tmp_path / "p.jsonl")]) == 0
+    assert capsys.readouterr().err == f"Wrote {tmp_path}/p.jsonl\nWrote {tmp_path}/p.sample1.jsonl\n"
+
+
 def test_a_failed_task_is_a_result_and_an_infrastructure_error_is_not(scripted, command, capsys):
     server = scripted(lambda request: Fault(404, "No such model") if request.prompt == "Task 1" else "no")
     assert main(command(numbered(1, expect="yes"), server)) == 0
@@ -41,6 +47,20 @@ def test_limits_and_a_spent_budget(scripted, command, capsys):
     assert main(command(numbered(9), server, "--price", "100000,0", "--max-turns", "2", "--budget", "3")) == 1
     assert "the budget of $3 is spent" in capsys.readouterr().err
     assert [line["stop_reason"] for line in lines(Path("out/results.jsonl"))] == ["turn_limit"]
+
+
+def test_a_budget_says_what_it_cannot_count(scripted, command, capsys):
+    server = scripted(["Done."])
+    assert main(command(numbered(1), server)) == 0
+    assert main(command(numbered(2), server, "--budget", "1", "--price", "1,1", "--dry-run")) == 0
+    assert "leaves out earlier tries at an unknown price (1)" in capsys.readouterr().out
+
+
+def test_a_sandboxed_task_gets_no_copy_of_the_task_file(scripted, command, capsys, tmp_path_factory):
+    arguments = command(numbered(1, dir="."), scripted(["Done."]), "--sandbox", "bubblewrap")
+    arguments[arguments.index("out")] = str(tmp_path_factory.mktemp("out"))
+    assert main(arguments) == 2
+    assert "holds tasks.jsonl, which the sandbox must hide" in capsys.readouterr().err
 
 
 def test_rejected_credentials(scripted, command, capsys):
@@ -70,7 +90,9 @@ def test_a_bad_last_row_stops_the_run_before_any_model_call(scripted, command, c
         ("--price 0,5,1,5", "--price takes IN,OUT"),
         ("--samples many", "--samples"),
         ("--max-turns 0", "turns must be at least 1"),
-        ("--max-cost 1", "price"),
+        ("--max-cost 1", "--max-cost cannot be enforced"),
+        ("--budget 1 --dry-run", "give it with --price IN,OUT"),
+        ("--sandbox bubblewrap --sandbox-read nope", "--sandbox-read must exist"),
         ("--api-format chat", "anthropic"),
         ("--tools read,browse", "browse"),
         ("--template nosuch", "humaneval, mbpp, swebench"),

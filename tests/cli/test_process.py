@@ -19,12 +19,13 @@ from tests.support import alive, wait_until
 RESULTS = Path("out/results.jsonl")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_ends_the_agents_and_keeps_their_cost(scripted, command, start, tmp_path, stop):
     rows = [{"id": "quick", "prompt": "true"}]
     rows += [{"id": number, "prompt": f"echo $$ > {tmp_path}/{number}.pid; sleep 600"} for number in range(9)]
     process = start(
-        command(rows, scripted(run_the_prompt), "--sessions-per-worker", "2", "--price", "100000,0")
+        command(rows, scripted(run_the_prompt), "--sessions-per-worker", "2", "--price", "100000,0"),
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     )
     wait_until(lambda: len(written_pids(tmp_path)) == 2)
     process.send_signal(stop)
@@ -35,6 +36,16 @@ def test_an_interrupt_ends_the_agents_and_keeps_their_cost(scripted, command, st
     assert [line["id"] for line in lines(RESULTS)] == ["quick"]
     errors = lines(Path("out/errors.jsonl"))
     assert [(line["stop_reason"], line["usage"]["cost"]) for line in errors] == [("aborted", 1)] * 2
+
+
+def test_under_nohup_a_hang_up_is_ignored(scripted, command, start):
+    def hang_up(_):
+        process.send_signal(signal.SIGHUP)
+        return "Done."
+
+    arguments = command(numbered(2), scripted(hang_up))
+    process = start(arguments, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    assert process.wait() == 0
 
 
 def test_killed_at_random_moments_each_task_is_recorded_once(scripted, command, start):

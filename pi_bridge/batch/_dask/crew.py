@@ -111,7 +111,8 @@ class Crew:
                 if worker not in self.ready:
                     await self._join(worker)
                 await trio.sleep(BEAT_SECONDS)
-                with suppress(Exception):  # whether the worker is lost is for the scheduler to say
+                # The scheduler says whether the worker is lost. One lost answer must not end the beat.
+                with suppress(Exception), trio.move_on_after(ANSWER_SECONDS):
                     left = self._ledger.dollars_left
                     if report := await self._link.call(worker, remote.pi_bridge_heartbeat, self._run, left):
                         self._ledger.enter(report)

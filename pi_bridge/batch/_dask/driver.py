@@ -18,6 +18,7 @@ from pi_bridge.batch._errors import InputError, RunStoppedError
 from pi_bridge.batch._recipe import Recipe
 from pi_bridge.batch._runner import Recorder
 from pi_bridge.errors import WorkspaceError
+from pi_bridge.types import Usage
 
 WORKER_LOST = "worker_lost"
 NO_WORKERS_SECONDS = 10 * 60
@@ -74,6 +75,9 @@ class Cluster:
 
     def allow(self, dollars: float) -> None:
         self._ledger.allowance = dollars
+
+    def usage_of_running(self) -> dict[tuple[str, int], Usage]:
+        return self._ledger.usage_of_running()
 
     def abort(self) -> None:
         self._aborted.set()

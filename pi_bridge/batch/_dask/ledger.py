@@ -17,6 +17,9 @@ class Ledger:
     def dollars_left(self) -> float | None:
         return None if self.allowance is None else self.allowance - self._spent
 
+    def usage_of_running(self) -> dict[Key, Usage]:
+        return {key: usage for key, tries in self._open.items() for usage in tries.values()}
+
     def open(self, key: Key) -> None:
         """Start following what stations use on one task and sample."""
         self._open[key] = {}

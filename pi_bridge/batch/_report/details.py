@@ -1,5 +1,6 @@
 """One sample's transcript, diff and check output, as titled pieces of text for the page."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from pi_bridge.batch._records import Artefacts, Record
 from pi_bridge.batch._report.figures import as_text
 
 MIN_PIECE, MAX_PIECE = 200, 200_000
+_ANSI_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class Piece(NamedTuple):
@@ -28,9 +30,14 @@ def details(record: Record, artefacts: Artefacts, room: int) -> dict[str, list[P
     }
     limit = _fair_share([len(piece.text) for pieces in tabs.values() for piece in pieces], room)
     return {
-        tab: [piece._replace(text=_shorten(piece.text, limit, record.folder)) for piece in pieces]
+        tab: [piece._replace(text=_shorten(_shown(piece), limit, record.folder)) for piece in pieces]
         for tab, pieces in tabs.items()
     }
+
+
+def _shown(piece: Piece) -> str:
+    """A terminal's colour codes are noise on a page, except in a diff, where they are content."""
+    return piece.text if piece.kind == "diff" else _ANSI_CODE.sub("", piece.text)
 
 
 def _pieces(message: dict[str, Any]) -> Iterator[Piece]:

@@ -46,7 +46,7 @@ def figures(runs: Sequence[Results]) -> dict[str, list[str]]:
 
 def settings(runs: Sequence[Results]) -> dict[str, list[str]]:
     """The same for how the runs were set up."""
-    columns = [run._manifests[0].model | run._manifests[0].settings for run in runs]
+    columns = [run._manifests[0].model | run._manifests[0].settings | _mixed(run) for run in runs]
     return {
         name.replace("_", " ").capitalize(): [as_text(column.get(name)) for column in columns]
         for name in dict.fromkeys(name for column in columns for name in column)
@@ -56,6 +56,13 @@ def settings(runs: Sequence[Results]) -> dict[str, list[str]]:
 
 def as_text(value: object) -> str:
     return ABSENT if value is None else value if isinstance(value, str) else to_json(value).decode()
+
+
+def _mixed(run: Results) -> dict[str, str]:
+    """Each setting that is not the same for all results, with its values."""
+    every = run._manifests[0].all_settings
+    values = {name: dict.fromkeys(as_text(each.get(name)) for each in every) for name in every[-1]}
+    return {name: " and ".join(texts) for name, texts in values.items() if len(texts) > 1}
 
 
 def _notable_k(run: Results) -> list[int]:
@@ -68,7 +75,8 @@ def _figures(run: Results, ks: list[int]) -> dict[str, str]:
     rate, ungraded = summary.pass_rate, summary.results - summary.graded
     return {
         "Model": run._manifests[0].model_name,
-        "Shards": ", ".join(sorted((m.shard for m in run._manifests if m.shard), key=natural_order)),
+        "Shards": ", ".join(sorted((s for m in run._manifests for s in m.shards), key=natural_order)),
+        "Mixed settings": "; ".join(f"{name}: {values}" for name, values in _mixed(run).items()),
         "Tasks": f"{summary.tasks:,}",
         "Samples": f"{summary.results:,}" if summary.results != summary.tasks else "",
         "Passed": f"{summary.passed:,} of {summary.graded:,}" if summary.graded else "",

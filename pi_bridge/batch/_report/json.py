@@ -22,6 +22,7 @@ def report_json(runs: Sequence[Results]) -> str:
                 "folders": list(map(str, run.folders)),
                 "model": run._manifests[0].model,
                 "settings": run._manifests[0].settings,
+                "earlier_settings": run._manifests[0].earlier_settings,
                 **attrs.asdict(run.summary),
             }
             for run in runs

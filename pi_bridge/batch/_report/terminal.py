@@ -20,7 +20,12 @@ MAX_CAUSES = 3
 MAX_CHARACTERS = 300
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_STYLES = {"Pass rate": "bold", "Infrastructure errors": "yellow", "Still to run": "yellow"}
+_STYLES = {
+    "Pass rate": "bold",
+    "Infrastructure errors": "yellow",
+    "Still to run": "yellow",
+    "Mixed settings": "yellow",
+}
 
 
 def printable(text: str) -> str:
@@ -34,7 +39,9 @@ def print_report(runs: Sequence[Results], console: Console) -> None:
     for run in runs:
         causes = Counter(record.error or record.stop_reason for record in unresolved(run.results, run.errors))
         for cause, count in causes.most_common(MAX_CAUSES):
-            console.print(_text(f"{run.name}: {count:,} without a result: {cause}"), style="yellow")
+            console.print(
+                _text(f"{run.name}: of those still to run, {count:,} met this: {cause}"), style="yellow"
+            )
     if len(runs) > 1:
         _print_comparison(runs, console)
 

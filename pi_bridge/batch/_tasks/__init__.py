@@ -99,11 +99,12 @@ class _RowParser:
         fields, metadata = parse_fields(fields), parse_metadata(metadata)
         if "check_files" in fields and "check" not in fields and not self._keep_rows:
             raise FieldError("check", "missing, so nothing would run the row's `check_files`")
-        task_id = fields.pop("id", None) or self._derive_id(fields, metadata)
+        # Metadata is part of a task only when a Python check may read it.
+        task_id = fields.pop("id", None) or self._derive_id(fields, metadata if self._keep_rows else {})
         if (first := self._row_of_id.setdefault(task_id, number)) != number:
             raise FieldError("id", f"{task_id!r} is also the id of row {first}")
 
-        # A task is the same wherever its file lies, and a Python check may read any field.
+        # A task is the same wherever its file lies.
         identity = {**fields, "metadata": metadata if self._keep_rows else None}
         if "dir" in fields:
             fields["dir"], identity["dir"] = self._sources.folder(fields["dir"])

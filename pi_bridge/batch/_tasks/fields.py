@@ -22,11 +22,16 @@ class FieldError(Exception):
         super().__init__(f"field {field}: {problem}")
 
 
+def is_null(value: object) -> bool:
+    """pandas marks a missing value with NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def parse_fields(fields: Mapping[str, object]) -> dict[str, Any]:
     """Check each field and bring it to one form. An empty field is an absent one."""
     parsed = {}
     for name, value in fields.items():
-        if value is None or (isinstance(value, str) and not value.strip()):
+        if is_null(value) or (isinstance(value, str) and not value.strip()):
             continue
         try:
             parsed[name] = FIELDS[name](value)

@@ -12,7 +12,7 @@ import jinja2.meta
 import jinja2.sandbox
 
 from pi_bridge.batch._errors import InputError
-from pi_bridge.batch._tasks.fields import COMMAND_FIELDS, FIELDS, FieldError
+from pi_bridge.batch._tasks.fields import COMMAND_FIELDS, FIELDS, FieldError, is_null
 from pi_bridge.batch._tasks.shell import bind_values, placeholder
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("templates").glob("*.toml"))}
@@ -44,16 +44,15 @@ class Template:
 
     def apply(self, row: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The task fields that a row maps to, and the rest of the row."""
-        present = {name: value for name, value in row.items() if value is not None}
+        present = {name: value for name, value in row.items() if not is_null(value)}
         context = {"row": present, **present}
         fields = {}
         for name, render in self._fields.items():
             try:
                 fields[name] = render(context)
             except jinja2.UndefinedError as error:
-                raise FieldError(
-                    name, f"in template {self.name}, {error}; the row has {', '.join(present)}"
-                ) from None
+                has = ", ".join(each if each in present else f"{each} (null)" for each in row)
+                raise FieldError(name, f"in template {self.name}, {error}; the row has {has}") from None
             except Exception as error:  # an expression can fail in any way that Python can
                 raise FieldError(name, f"in template {self.name}, {error}") from None
         return fields, {name: value for name, value in row.items() if name not in self._not_metadata}

@@ -37,7 +37,8 @@ function badge(outcome) {
 }
 
 function dollars(cost) {
-  return cost === null ? "unknown" : `$${cost.toFixed(4)}`;
+  if (cost === null) return "unknown";
+  return cost > 0 && cost < 0.0001 ? "<$0.0001" : `$${cost.toFixed(4)}`;
 }
 
 function formatted(column, row) {

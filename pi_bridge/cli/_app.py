@@ -1,0 +1,74 @@
+"""Parses the command line, and turns errors into messages and exit statuses."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+import cyclopts
+
+from pi_bridge.cli._demo import demo
+from pi_bridge.cli._output import Status, complain
+from pi_bridge.cli._report import export, report
+from pi_bridge.cli._run import run
+from pi_bridge.cli._setup import setup
+from pi_bridge.errors import PiError
+
+# The library names its own arguments, which the command's user knows as flags.
+_AS_FLAGS = {
+    "budget cannot be enforced": "--budget cannot be enforced",
+    "limits.cost cannot be enforced": "--max-cost cannot be enforced",
+    "Model(..., price=Price(input, output))": "--price IN,OUT in dollars per million tokens",
+    "each of read must": "--sandbox-read must",
+}
+
+
+def dispatch(arguments: Sequence[str] | None) -> int:
+    app = cyclopts.App(
+        name="pi-bridge",
+        help="Run Pi coding agents over a file of tasks, and report how they did.",
+        version=lambda: version("pi-bridge"),
+        default_parameter=cyclopts.Parameter(negative=()),
+        result_action="return_int_as_exit_code_else_zero",
+        suppress_keyboard_interrupt=False,
+    )
+    commands: list[Callable[..., int | None]] = [demo, setup, run, report, export]
+    for position, command in enumerate(commands):
+        app.command(command, sort_key=position)
+    _prepare_process()
+    try:
+        return int(app(arguments, exit_on_error=False, print_error=False))
+    except cyclopts.CycloptsError as error:
+        complain(f"{error} See pi-bridge {' '.join([*(error.command_chain or ()), '--help'])}.")
+        return Status.WRONG_INPUT
+    except ValueError as error:
+        complain(_with_flags(str(error)))
+        return Status.WRONG_INPUT
+    except (PiError, OSError) as error:
+        complain(str(error))
+        return Status.UNFINISHED
+
+
+def _with_flags(message: str) -> str:
+    for words, flag in _AS_FLAGS.items():
+        message = message.replace(words, flag)
+    return message
+
+
+def _hang_up(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closing terminal and its shell each send one
+    raise KeyboardInterrupt
+
+
+def _prepare_process() -> None:
+    if threading.current_thread() is threading.main_thread():
+        # A job scheduler's SIGTERM gets the same orderly stop as Ctrl-C.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            signal.signal(signal.SIGHUP, _hang_up)
+    # Dask logs a traceback for a lost scheduler, which the run reports in a sentence.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
