@@ -30,32 +30,32 @@ def run(
     tasks: Path,
     /,
     *,
-    out: Annotated[Path, _TASKS],
-    base_url: Annotated[str, _MODEL],
-    model: Annotated[str, _MODEL],
+    out: Annotated[Path, _TASKS, Parameter(metavar="DIR")],
+    base_url: Annotated[str, _MODEL, Parameter(metavar="URL")],
+    model: Annotated[str, _MODEL, Parameter(metavar="NAME")],
     api_format: Annotated[ApiFormat, _MODEL] = "completion",
-    api_key_env: Annotated[str | None, _MODEL] = None,
+    api_key_env: Annotated[str | None, _MODEL, Parameter(metavar="NAME")] = None,
     thinking: Annotated[ThinkingLevel | None, _MODEL] = None,
     temperature: Annotated[float | None, _MODEL] = None,
-    price: Annotated[str | None, _MODEL] = None,
-    template: Annotated[str | None, _TASKS] = None,
+    price: Annotated[str | None, _MODEL, Parameter(metavar="IN,OUT")] = None,
+    template: Annotated[str | None, _TASKS, Parameter(metavar="NAME|FILE")] = None,
     samples: Annotated[int, _TASKS] = 1,
     first: Annotated[int | None, _TASKS] = None,
-    shard: Annotated[str | None, _TASKS] = None,
+    shard: Annotated[str | None, _TASKS, Parameter(metavar="I/N")] = None,
     dry_run: Annotated[bool, _TASKS, FLAG] = False,
     max_turns: Annotated[int | None, _LIMITS] = None,
     max_seconds: Annotated[float | None, _LIMITS] = None,
     max_cost: Annotated[float | None, _LIMITS] = None,
     check_seconds: Annotated[float | None, _LIMITS] = None,
     budget: Annotated[float | None, _LIMITS] = None,
-    tools: Annotated[str | None, _AGENTS] = None,
-    pass_env: Annotated[list[str] | None, _AGENTS] = None,
+    tools: Annotated[str | None, _AGENTS, Parameter(metavar="A,B")] = None,
+    pass_env: Annotated[list[str] | None, _AGENTS, Parameter(metavar="NAME")] = None,
     sandbox: Annotated[Literal["bubblewrap"] | None, _AGENTS] = None,
     sandbox_network: Annotated[bool, _AGENTS, FLAG] = False,
-    sandbox_read: Annotated[list[Path] | None, _AGENTS] = None,
+    sandbox_read: Annotated[list[Path] | None, _AGENTS, Parameter(metavar="PATH")] = None,
     workers: Annotated[int, _PLACE] = 4,
     sessions_per_worker: Annotated[int, _PLACE] = 1,
-    dask: Annotated[str | None, _PLACE] = None,
+    dask: Annotated[str | None, _PLACE, Parameter(metavar="ADDRESS")] = None,
     send_secrets: Annotated[bool, _PLACE, FLAG] = False,
 ) -> int:
     """Run and grade a file of tasks. The same command again resumes.
@@ -69,11 +69,11 @@ def run(
         api_key_env: The name of the environment variable that holds the key.
         thinking: How much the model reasons.
         temperature: The sampling temperature.
-        price: IN,OUT in dollars per million tokens, for a model that Pi does not know.
+        price: Dollars per million tokens, for a model that Pi does not know.
         template: humaneval, mbpp, swebench, or a TOML file that maps rows to tasks.
         samples: Results per task, for pass@k.
         first: Only this many rows from the top.
-        shard: I/N: only the I-th of N parts, counted from 1.
+        shard: Only the I-th of N parts, counted from 1.
         dry_run: Check everything, show the first task and stop.
         max_turns: Model turns per task.
         max_seconds: Seconds per task; an hour unless given.

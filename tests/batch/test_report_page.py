@@ -9,6 +9,7 @@ from pi_bridge.batch import load
 from pi_bridge.batch._journal import to_json
 from pi_bridge.batch._report import html, write_html
 from pi_bridge.batch._results import load_runs
+from pi_bridge.types import Usage
 from tests.batch.recorded import SAMPLE_RUN, attempt, conversation, write_run
 from tests.support import needs
 
@@ -136,3 +137,13 @@ def test_every_one_of_5000_tasks_is_in_reach(show, tmp_path):
     page.fill("#search", "t4999")
     page.locator("#tasks td.id").click()
     expect(page.locator("#pieces")).to_contain_text("the last one")
+
+
+def test_small_costs_colour_codes_and_the_legend(show, tmp_path):
+    red = conversation("\x1b[31mred\x1b[0m")
+    tries = [attempt("a", usage=Usage(1, 1, cost=0.00001), messages=red), attempt("b", False)]
+    page = show(write_run(tmp_path / "run", tries))
+    page.set_viewport_size({"width": 1200, "height": 800})
+    assert page.locator(".legend").first.evaluate("legend => legend.offsetHeight") < 24
+    page.locator("td", has_text="<$0.0001").click()
+    expect(page.get_by_text("command: red", exact=True)).to_be_visible()

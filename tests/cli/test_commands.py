@@ -135,3 +135,9 @@ def test_the_demo_fixes_its_bugs_and_leaves_a_report(tmp_path, capsys):
             message for message in json.loads(transcript.read_text()) if message.get("tool_name") == "bash"
         ]
         assert [run["is_error"] for run in test_runs] == [True, False]
+
+
+def test_help_names_values_and_gives_flags_no_default(capsys):
+    assert main(["run", "--help"]) == main(["report", "--help"]) == 0
+    shown = capsys.readouterr().out
+    assert "--pass-env NAME" in shown and "STR" not in shown and "False" not in shown
