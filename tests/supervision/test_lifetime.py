@@ -38,7 +38,7 @@ def test_ctrl_c_aborts_a_blocking_send_and_the_session_goes_on(program, scripted
 
 def test_ctrl_c_at_any_moment_leaves_the_session_usable(program, scripted):
     code = """
-        import random, signal
+        import random
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         random.seed(0)
         with PiSession(provider, model) as session:

@@ -56,7 +56,7 @@ def test_a_program_that_runs_out_of_descriptors_keeps_its_sessions(program, scri
             try:
                 PiSession(provider, model)
             except SetupError as error:
-                print("Too many open files" in str(error))
+                print("Too many open files" in str(error) or error)
             for descriptor in hoard:
                 os.close(descriptor)
             print(kept.run("go").text)

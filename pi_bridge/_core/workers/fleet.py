@@ -168,12 +168,13 @@ class Fleet:
     async def _launch(self) -> Worker:
         async with self._starts:
             try:
+                os.close(os.open(os.devnull, os.O_RDONLY))  # out of descriptors, Node would look broken
                 runtime = await trio.to_thread.run_sync(find_runtime, abandon_on_cancel=True)
             except (OSError, RuntimeError) as error:  # out of descriptors or threads
                 raise SetupError(f"Cannot start a worker: {error}") from error
             log = FrameLog()
             try:
-                worker = Worker(await Process.start(runtime), log)
+                worker = Worker(Process(runtime), log)
             except SetupError:
                 log.close()
                 raise
