@@ -1,8 +1,8 @@
 """Run Pi coding agents from Python, one or a thousand at a time."""
 
-from pi_bridge._async.pool import AsyncPool
-from pi_bridge._async.session import AsyncSession
-from pi_bridge._async.trio import open_pool, open_session
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from pi_bridge._workspace import Workspace
 from pi_bridge.errors import (
     BridgeError,
@@ -13,7 +13,6 @@ from pi_bridge.errors import (
     SetupError,
     WorkspaceError,
 )
-from pi_bridge.pool import PiPool
 from pi_bridge.sandbox import Bubblewrap, CommandPrefix
 from pi_bridge.session import PiSession
 from pi_bridge.types import (
@@ -38,6 +37,30 @@ from pi_bridge.types import (
     Usage,
     tool,
 )
+
+# These load trio and the core, which a first PiSession leaves until Node is starting.
+if TYPE_CHECKING:
+    from pi_bridge._async.pool import AsyncPool
+    from pi_bridge._async.session import AsyncSession
+    from pi_bridge._async.trio import open_pool, open_session
+    from pi_bridge.pool import PiPool
+else:
+    _HOMES = {
+        "AsyncPool": "_async.pool",
+        "AsyncSession": "_async.session",
+        "open_pool": "_async.trio",
+        "open_session": "_async.trio",
+        "PiPool": "pool",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *_HOMES})
+
 
 __all__ = [
     "AgentEndEvent",

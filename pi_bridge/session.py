@@ -1,18 +1,18 @@
-"""`PiSession`: one agent, blocking."""
+"""`PiSession`: one agent, blocking.
+
+The core is imported where it is used, so that the first session's Node starts while Python loads trio.
+"""
+
+from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 import attrs
 
-from pi_bridge._core.runs.events import without_void_deltas
-from pi_bridge._core.sessions.session import Session
-from pi_bridge._threads import loop
-from pi_bridge._threads.callers import in_any_thread, refuse_async
-from pi_bridge._threads.loop import Loop
-from pi_bridge._threads.stream import EventStream
+from pi_bridge._core.workers.launch import head_start
 from pi_bridge.errors import SessionClosedError
 from pi_bridge.types import CustomTool, ExecResult, Model, Provider, ResponseEvent, RunResult
 from pi_bridge.types._checks import StrPath
@@ -20,6 +20,11 @@ from pi_bridge.types._images import ImageSource
 from pi_bridge.types._model import ThinkingLevel
 from pi_bridge.types._options import KeywordOptions, Overrides, Settings
 from pi_bridge.types._task import Prompt
+
+if TYPE_CHECKING:
+    from pi_bridge._core.sessions.session import Session
+    from pi_bridge._threads.loop import Loop
+    from pi_bridge._threads.stream import EventStream
 
 __all__ = ["PiSession"]
 
@@ -51,11 +56,17 @@ class PiSession:
             "custom_tools": custom_tools,
         }
         settings = Settings.of(provider, model, {**positional, "persist": persist, **options})
-        running = loop.current()
-        self._open(running, Session(running.site, settings))
+        with head_start():
+            from pi_bridge._core.sessions.session import Session
+            from pi_bridge._threads import loop
+
+            running = loop.current()
+            self._open(running, Session(running.site, settings))
 
     def send(self, msg: str, *, images: Images = None) -> list[ResponseEvent]:
         """Block until the agent is finished. Deltas of tries that were started again are left out."""
+        from pi_bridge._core.runs.events import without_void_deltas
+
         with self.send_stream(msg, images=images) as events:
             return without_void_deltas(events)
 
@@ -100,6 +111,8 @@ class PiSession:
 
     def compact(self, instructions: str = "") -> None:
         """Summarise the context now, focused by `instructions`. `messages` keeps the whole conversation."""
+        from pi_bridge._threads.callers import in_any_thread
+
         self._take_over()
         self._loop.call(self._core.compact, instructions, in_any_thread)
 
@@ -111,7 +124,7 @@ class PiSession:
         """The conversation as JSON-safe data, for `resume=`."""
         return self._core.snapshot()
 
-    def fork(self, **options: Unpack[Overrides]) -> "PiSession":
+    def fork(self, **options: Unpack[Overrides]) -> PiSession:
         """An independent session with this conversation so far. It shares `cwd` unless given another."""
         return self._of(self._loop, self._core.branch(options), self._pool)
 
@@ -136,12 +149,14 @@ class PiSession:
         self.close()
 
     @classmethod
-    def _of(cls, running: Loop, core: Session, pool: object) -> "PiSession":
+    def _of(cls, running: Loop, core: Session, pool: object) -> PiSession:
         session = cls.__new__(cls)
         session._open(running, core, pool)
         return session
 
     def _open(self, running: Loop, core: Session, pool: object = None) -> None:
+        from pi_bridge._threads.callers import refuse_async
+
         refuse_async(core.settings.callbacks())
         self._loop, self._core = running, core
         self._pool = pool  # a dropped pool would close, and its sessions with it
@@ -155,6 +170,8 @@ class PiSession:
             raise
 
     def _start(self, prompt: Prompt) -> EventStream:
+        from pi_bridge._threads.stream import EventStream
+
         self._take_over()
         stream = EventStream(self._loop, self._core, prompt, self)
         self._stream = weakref.ref(stream)

@@ -7,8 +7,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import trio
-
 from pi_bridge._workspace.spec import without_credentials
 from pi_bridge.errors import WorkspaceError
 
@@ -70,6 +68,8 @@ def git(folder: Path, *arguments: str, user_config: bool = False) -> str:
 
 def check_cancelled() -> None:
     """In a thread that trio started, let a cancellation end the wait."""
+    import trio  # not before: a first session starts Node while this loads
+
     with suppress(RuntimeError):
         trio.from_thread.check_cancelled()
 

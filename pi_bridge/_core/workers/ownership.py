@@ -15,8 +15,6 @@ from contextlib import suppress
 from random import SystemRandom
 from typing import Literal
 
-import trio
-
 Method = Literal["limit", "soft-limit", "environment"]
 
 VARIABLE = "PI_BRIDGE_OWNER"
@@ -62,6 +60,8 @@ class Marks:
 
     async def sweep(self, marks: Container[int]) -> None:
         """Kill until none is left, since a process can fork between being seen and being killed."""
+        import trio  # not before: see launch.py
+
         seen: set[int] = set()
         for _ in range(_ROUNDS):
             with suppress(OSError):  # out of descriptors, for now

@@ -1,0 +1,121 @@
+"""Starts a worker's process. Nothing here needs trio, so Node can be loading while Python imports that."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pi_bridge._core.workers.ownership import VARIABLE, Marks
+from pi_bridge._runtime import Runtime, find_runtime
+from pi_bridge._workspace.files import remove
+from pi_bridge.errors import SetupError
+
+_NODE_FLAGS = ("--no-warnings",)
+# Node keeps low descriptors from its children, and nothing prints to number 3 by accident.
+_FRAMES_ON_THREE = ("/bin/sh", "-c", 'exec "$@" 3<&0 0</dev/null', "pi-bridge")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+_INHERITED = ("PATH", "HOME", "LANG", "TZ", "LD_LIBRARY_PATH", "NODE_EXTRA_CA_CERTS", *_PROXIES)
+
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _close_sockets() -> None:
+    """A forked child that held them would keep the workers from seeing this process die."""
+    for inherited in list(_sockets):
+        inherited.close()
+
+
+os.register_at_fork(after_in_child=_close_sockets)
+
+
+class Launched(NamedTuple):
+    child: subprocess.Popen[bytes]
+    frames: socket.socket
+    temp: Path
+    marks: Marks
+
+
+_early: list[Launched] = []
+os.register_at_fork(after_in_child=_early.clear)
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """For a block that imports the core and then launches a worker: that worker starts now."""
+    if "trio" in sys.modules:
+        yield
+        return
+    try:
+        with suppress(OSError):  # the block will meet it too, and explain it
+            _early.append(_spawn(find_runtime()))
+        yield
+    finally:
+        if unused := _take_early():
+            with unused.child, unused.frames:
+                unused.child.kill()
+            remove(unused.temp)
+
+
+def launch(runtime: Runtime) -> Launched:
+    return _take_early() or _spawn(runtime)
+
+
+def _take_early() -> Launched | None:
+    with suppress(IndexError):
+        return _early.pop()
+    return None
+
+
+def _spawn(runtime: Runtime) -> Launched:
+    marks = Marks()
+    temp = ours = None
+    try:
+        temp = Path(tempfile.mkdtemp(prefix="pi-bridge-")).resolve()
+        ours, theirs = socket.socketpair()
+        _sockets.update((ours, theirs))
+        arguments = (temp, runtime.pi, marks.method, marks.block[0], len(marks.block))
+        with theirs:
+            child = subprocess.Popen(
+                [*_FRAMES_ON_THREE, *map(str, (runtime.node, *_NODE_FLAGS, runtime.worker, *arguments))],
+                bufsize=0,
+                stdin=theirs.fileno(),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=temp,
+                env=_environment(runtime, temp, marks),
+                start_new_session=True,
+            )
+    except OSError as error:
+        if ours:
+            ours.close()
+        if temp:
+            temp.rmdir()
+        raise SetupError(f"Cannot start a worker: {error}") from error
+    marks.mark_worker(child.pid)
+    ours.setblocking(False)
+    return Launched(child, ours, temp, marks)
+
+
+def _environment(runtime: Runtime, temp: Path, marks: Marks) -> dict[str, str]:
+    """Only what Node needs. Keys and the agents' variables travel in frames, session by session."""
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    if certificates := os.environ.get("SSL_CERT_FILE"):
+        env.setdefault("NODE_EXTRA_CA_CERTS", certificates)
+    if any(env.get(name) for name in _PROXIES):
+        exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+        exempt = "*" if exempt == "*" else f"localhost,127.0.0.1,[::1],{exempt}".rstrip(",")
+        env |= {"NODE_USE_ENV_PROXY": "1", "NO_PROXY": exempt}
+    if marks.method == "environment":
+        env[VARIABLE] = str(marks.block[0])
+    return env | {
+        "TMPDIR": str(temp),
+        "PI_CODING_AGENT_DIR": str(temp / "agent"),
+        "PI_OFFLINE": "1",
+        "NODE_COMPILE_CACHE": str(runtime.compile_cache),
+    }
