@@ -1,11 +1,16 @@
 import contextlib
 import os
+import signal
 
 import pytest
 
 from pi_bridge._runtime import find_runtime, find_search_tools
 from pi_bridge.errors import SetupError
 from pi_bridge.testing import ScriptedModel
+
+# Under nohup or in the background these are ignored, and would be in the programs that tests signal.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_configure():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pi_bridge._runtime import find_runtime
+from pi_bridge._runtime import find_runtime, find_search_tools
 from tests.support import ROOT, needs
 
 NOBODY = 65534
@@ -35,7 +35,7 @@ def within_reach(paths):
 def test_as_nobody():
     files = [Path(__file__).with_name(name) for name in ("test_bubblewrap.py", "test_processes.py")]
     runtime = find_runtime()
-    programs = [runtime.node, runtime.rg, runtime.fd]
+    programs = [runtime.node, *find_search_tools()]
     folders = [
         ROOT,
         sys.prefix,

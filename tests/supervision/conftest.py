@@ -14,7 +14,6 @@ from tests.supervision.helpers import Barrier
 
 PRELUDE = """
 import os, signal, sys, time
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background would ignore it
 from pi_bridge import *
 provider, model = Provider(sys.argv[1]), Model("scripted", "completion")
 """
