@@ -240,6 +240,9 @@ export class Session {
     const { agent } = this.pi;
     const { finishTurn, prompt } = agent;
     agent.subscribe((event) => this.run?.observe(event));
+    // On every turn Pi would deep-copy the whole conversation, for extensions to edit.
+    if (!this.pi.extensionRunner.getExtensionPaths().length)
+      this.pi.extensionRunner.emitContext = async (messages) => messages;
     agent.prompt = (/** @type {any} */ messages) => {
       this.run?.checkImages(messages);
       return Reflect.apply(prompt, agent, [
