@@ -143,7 +143,7 @@ class Fleet:
         started, failures, pause = False, 0, 0.0
         while True:
             try:
-                worker = await self._launch()
+                worker = await self._launch(shared=True)
             except BridgeError as error:
                 failures += 1
                 if not started or (failures >= _MAX_FAILED_STARTS and not self._shared):
@@ -165,7 +165,7 @@ class Fleet:
         if worker in self._shared:
             self._shared.pop(worker).set()
 
-    async def _launch(self) -> Worker:
+    async def _launch(self, *, shared: bool = False) -> Worker:
         async with self._starts:
             try:
                 os.close(os.open(os.devnull, os.O_RDONLY))  # out of descriptors, Node would look broken
@@ -174,7 +174,7 @@ class Fleet:
                 raise SetupError(f"Cannot start a worker: {error}") from error
             log = FrameLog()
             try:
-                worker = Worker(Process(runtime), log)
+                worker = Worker(Process(runtime, shared=shared), log)
             except SetupError:
                 log.close()
                 raise

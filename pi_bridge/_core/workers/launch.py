@@ -17,6 +17,9 @@ from pi_bridge._workspace.files import remove
 from pi_bridge.errors import SetupError
 
 _NODE_FLAGS = ("--no-warnings",)
+# A smaller nursery saves a busy worker much memory. But any V8 flag voids the code cache that is built
+# into Node, so a worker for one session starts sooner without it.
+_SHARED_FLAGS = ("--max-semi-space-size=16",)
 # Node keeps low descriptors from its children, and nothing prints to number 3 by accident.
 _FRAMES_ON_THREE = ("/bin/sh", "-c", 'exec "$@" 3<&0 0</dev/null', "pi-bridge")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
@@ -62,8 +65,8 @@ def head_start() -> Iterator[None]:
             remove(unused.temp)
 
 
-def launch(runtime: Runtime) -> Launched:
-    return _take_early() or _spawn(runtime)
+def launch(runtime: Runtime, *, shared: bool) -> Launched:
+    return _spawn(runtime, *_SHARED_FLAGS) if shared else _take_early() or _spawn(runtime)
 
 
 def _take_early() -> Launched | None:
@@ -72,7 +75,7 @@ def _take_early() -> Launched | None:
     return None
 
 
-def _spawn(runtime: Runtime) -> Launched:
+def _spawn(runtime: Runtime, *flags: str) -> Launched:
     marks = Marks()
     temp = ours = None
     try:
@@ -80,9 +83,10 @@ def _spawn(runtime: Runtime) -> Launched:
         ours, theirs = socket.socketpair()
         _sockets.update((ours, theirs))
         arguments = (temp, runtime.pi, marks.method, marks.block[0], len(marks.block))
+        command = (runtime.node, *_NODE_FLAGS, *flags, runtime.worker, *arguments)
         with theirs:
             child = subprocess.Popen(
-                [*_FRAMES_ON_THREE, *map(str, (runtime.node, *_NODE_FLAGS, runtime.worker, *arguments))],
+                [*_FRAMES_ON_THREE, *map(str, command)],
                 bufsize=0,
                 stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
@@ -118,4 +122,6 @@ def _environment(runtime: Runtime, temp: Path, marks: Marks) -> dict[str, str]:
         "PI_CODING_AGENT_DIR": str(temp / "agent"),
         "PI_OFFLINE": "1",
         "NODE_COMPILE_CACHE": str(runtime.compile_cache),
+        # Node forks for every command, and each of glibc's arenas makes that slower.
+        "MALLOC_ARENA_MAX": "1",
     }

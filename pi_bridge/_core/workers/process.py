@@ -16,8 +16,8 @@ _EXIT_POLL_SECONDS = 0.003
 
 
 class Process:
-    def __init__(self, runtime: Runtime) -> None:
-        self._child, self.socket, self._temp, self.marks = launch(runtime)
+    def __init__(self, runtime: Runtime, *, shared: bool) -> None:
+        self._child, self.socket, self._temp, self.marks = launch(runtime, shared=shared)
         assert self._child.stdout
         self.pid, self._printed = self._child.pid, self._child.stdout
         self._parent = os.getpid()
