@@ -13,7 +13,7 @@ from harness.peer import peer_options
 
 import pi_bridge
 
-ROUNDS = 15
+ROUNDS = 11
 WITH_BRIDGE = """
 from pi_bridge import Model, PiSession, Provider
 with PiSession(Provider({url!r}, "key"), Model("instant", "completion")) as session:

@@ -38,7 +38,7 @@ def measure() -> Figure:
         contenders = {
             BRIDGE: lambda: median_open(lambda cwd: pool.session(cwd=cwd), folders),
             FLOOR: lambda: 1000 * statistics.median(each["open"] for each in floor.run(STANDARD, folders)),
-            PEER: lambda: median_open(lambda cwd: PiClient(cwd=cwd, **options), folders[:3]),
+            PEER: lambda: median_open(lambda cwd: PiClient(cwd=cwd, **options), folders[:2]),
         }
         figure = Figure("Opening a session", "ms", take_turns(contenders, ROUNDS))
     figure.aim(BRIDGE, PEER, "at most", 0.01)

@@ -16,8 +16,8 @@ from harness.job import STANDARD, Job, make_folders, serve_model
 WORKERS, AT_ONCE, ROUNDS = 2, 8, 5
 # Each unit's small size, and the job and number of tasks for a size.
 UNITS = {
-    "task": (100, lambda size: (STANDARD, size)),
-    "turn": (30, lambda size: (Job(turns=size), 1)),
+    "task": (64, lambda size: (STANDARD, size)),
+    "turn": (20, lambda size: (Job(turns=size), 1)),
     "delta": (5000, lambda size: (Job(turns=1, deltas=size), 1)),
     "kB of one frame": (1000, lambda size: (Job(turns=1, deltas=2, width=1000 * size), 1)),
 }

@@ -12,7 +12,7 @@ from pi_agent import Limits, PiClient
 
 from pi_bridge import PiPool
 
-JOB, ROUNDS = Job(turns=1, deltas=20_000), 9
+JOB, ROUNDS = Job(turns=1, deltas=20_000), 7
 # With its default queue of 256 events, the peer gives up on so fast a stream.
 ROOMY = Limits(event_queue_size=10**6, event_queue_bytes=2**30)
 

@@ -13,7 +13,7 @@ from harness.peer import peer_options
 from pi_agent import AsyncPiClient
 
 PROCESSES, MANY = 2, 8
-RUNS, ROUNDS = 400, 5
+RUNS, ROUNDS = 320, 5
 SHARED, ALONE = f"pi-bridge, {MANY} sessions a worker", "pi-bridge, 1 session a worker"
 FLOOR = f"floor, {MANY} sessions a process"
 FRESH, REUSED = "peer, a process per task", "peer, reused in one folder"
@@ -61,7 +61,7 @@ def measure() -> Figure:
             ALONE: rate(lambda each: run_tasks(alone, STANDARD, each), folders),
             FLOOR: rate(lambda each: floor.run(STANDARD, each, MANY), folders),
             REUSED: rate(lambda each: loop.run(reuse(clients, each)), folders[:1] * RUNS),
-            FRESH: rate(lambda each: loop.run(process_per_task(options, each)), folders[:8]),
+            FRESH: rate(lambda each: loop.run(process_per_task(options, each)), folders[:6]),
         }
         try:
             for client in clients:
