@@ -83,7 +83,8 @@ def test_nothing_survives_a_killed_worker(server, sandbox, work):
 
 
 @pytest.mark.parametrize("with_its_worker", [False, True])
-def test_nothing_survives_a_killed_python(with_its_worker, server, sandbox, work):
+def test_nothing_survives_a_killed_python(with_its_worker, server, sandbox, work, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a worker that dies with its Python leaves its folder
     detached, command = sleeper(), sleeper()
     script = f"setsid env -i PATH=$PATH {detached} & {command}"
     job = pickle.dumps((server.provider, server.model, sandbox, script))
