@@ -1,6 +1,8 @@
 import contextlib
+import gc
 import os
 import signal
+import tempfile
 
 import pytest
 
@@ -20,6 +22,24 @@ def pytest_configure():
         find_search_tools()
     except SetupError as error:
         raise pytest.UsageError(error) from None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Collect earlier tests' garbage before a test's own warning filter can blame it for that."""
+    if item.get_closest_marker("filterwarnings"):
+        gc.collect()
+    return (yield)
+
+
+@pytest.fixture
+def temp(tmp_path, monkeypatch):
+    """An empty folder that is the temp folder of this process and its children."""
+    folder = tmp_path / "temp"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.fixture

@@ -162,7 +162,5 @@ write_run({str(tmp_path)!r}, [attempt(str(n), text="x" * 700) for n in range(5)]
     done = subprocess.run([sys.executable, "-Bc", script], capture_output=True, cwd=SAMPLE_RUN.parents[2])
     assert b"RecordingError: Cannot record task '2'" in done.stderr
     assert b"File too large" in done.stderr
-    assert [json.loads(line)["id"] for line in (tmp_path / "results.jsonl").read_text().splitlines()] == [
-        "0",
-        "1",
-    ]
+    lines = (tmp_path / "results.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ["0", "1"]

@@ -82,9 +82,9 @@ def test_nothing_survives_a_killed_worker(server, sandbox, work):
         wait_until(lambda: not running(detached))
 
 
+@pytest.mark.usefixtures("temp")  # a worker that dies with its Python leaves its folder
 @pytest.mark.parametrize("with_its_worker", [False, True])
-def test_nothing_survives_a_killed_python(with_its_worker, server, sandbox, work, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a worker that dies with its Python leaves its folder
+def test_nothing_survives_a_killed_python(with_its_worker, server, sandbox, work):
     detached, command = sleeper(), sleeper()
     script = f"setsid env -i PATH=$PATH {detached} & {command}"
     job = pickle.dumps((server.provider, server.model, sandbox, script))

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import textwrap
 from contextlib import ExitStack
 
@@ -42,16 +41,6 @@ def barrier():
     barrier = Barrier()
     yield barrier
     barrier.open()
-
-
-@pytest.fixture
-def temp(tmp_path, monkeypatch):
-    """An empty folder that is the temp folder of this process and its children."""
-    folder = tmp_path / "temp"
-    folder.mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return folder
 
 
 @pytest.fixture

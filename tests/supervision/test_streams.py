@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sys
 
 import pytest
 import trio
@@ -18,19 +17,15 @@ def stuck_tool(barrier):
     return CustomTool("stuck", "Never returns.", {"type": "object"}, barrier.hold)
 
 
-def test_a_dropped_stream_is_aborted_and_the_next_send_works(warm, serve, recwarn, monkeypatch):
+@pytest.mark.filterwarnings("error")
+def test_a_dropped_stream_is_aborted_and_the_next_send_works(warm, serve):
     _, options = serve([Fault.stall("first"), "second"])
-    gc.collect()  # other tests' garbage must not count against this one
-    recwarn.clear()
-    unraisable = []
-    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
     with warm.session(**options) as session:
         for _ in session.send_stream("one"):
             break
         gc.collect()
         wait_until(lambda: not session.state["is_streaming"])
         assert text(session.send("two")) == "second"
-    assert (recwarn.list, unraisable) == ([], [])
 
 
 def test_a_send_right_after_an_abort_gets_only_its_own_events(warm, serve):

@@ -131,11 +131,9 @@ async def test_cancelling_ends_a_fetch_that_hangs(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-def test_mirrors_go_at_exit_and_so_do_those_of_a_killed_process(origin, commit, tmp_path):
+def test_mirrors_go_at_exit_and_so_do_those_of_a_killed_process(origin, commit, temp):
     commit({"a": "1"})
-    temp = tmp_path / "temp"
-    temp.mkdir()
     use = f"import os, pi_bridge._workspace as w; w.create(w.Workspace(repo={str(origin)!r})).remove()"
     for script, left in [(f"{use}; os.kill(os.getpid(), 9)", 1), (use, 0)]:
-        subprocess.run([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(temp)})
+        subprocess.run([sys.executable, "-c", script])
         assert len(os.listdir(temp)) == left
