@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from pi_bridge._core.pools.job import Job
+from pi_bridge._core.pools.job import PoolJob
 from pi_bridge._core.pools.map_buffer import MapBuffer
 from pi_bridge._core.pools.pool import Pool
 from pi_bridge._portal import futures, loop
@@ -116,8 +116,8 @@ class PiPool:
         self._loop.call(futures.submit, self._loop, self._prepare(task), future)
         self._pending.add(future)
         # Through this callback a pending future keeps the pool open; a settled one lets go of it.
-        keeper = [self]
-        future.add_done_callback(lambda done: keeper.pop()._pending.discard(done))
+        reference = [self]
+        future.add_done_callback(lambda done: reference.pop()._pending.discard(done))
         return future
 
     @overload
@@ -225,7 +225,7 @@ class PiPool:
         finally:
             self.close()
 
-    def _prepare(self, task: str | Task[Any], key: str | None = None) -> Job:
+    def _prepare(self, task: str | Task[Any], key: str | None = None) -> PoolJob:
         job = self._core.prepare(task, key=key)
         job.from_thread = threading.current_thread() not in self._own_threads
         refuse_async(job.settings.callbacks() | {"on_event": job.task._on_event})

@@ -37,7 +37,7 @@ from pi_bridge.types._task import Prompt
 if TYPE_CHECKING:
     from pi_bridge._core.sessions.session import Session
     from pi_bridge._portal.loop import Loop
-    from pi_bridge._portal.stream import RunStream
+    from pi_bridge._portal.stream import BlockingStream
 
 __all__ = ["PiSession"]
 
@@ -410,7 +410,7 @@ class PiSession:
         refuse_async(core.settings.callbacks())
         self._loop, self._core = running, core
         self._pool = pool  # a dropped pool would close, and its sessions with it
-        self._stream: weakref.ref[RunStream] | None = None
+        self._stream: weakref.ref[BlockingStream] | None = None
         release = weakref.finalize(self, running.soon, core.begin_close)
         release.atexit = False
         try:
@@ -425,11 +425,11 @@ class PiSession:
                 pass
         return events.result
 
-    def _start(self, request: RunRequest) -> RunStream:
-        from pi_bridge._portal.stream import RunStream
+    def _start(self, request: RunRequest) -> BlockingStream:
+        from pi_bridge._portal.stream import BlockingStream
 
         self._take_over()
-        stream = RunStream(self._loop, self._core, request, self)
+        stream = BlockingStream(self._loop, self._core, request, self)
         self._stream = weakref.ref(stream)
         return stream
 

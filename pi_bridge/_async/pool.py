@@ -166,15 +166,15 @@ class AsyncPool:
     @asynccontextmanager
     async def _map(
         self, tasks: Iterable[str | Task[Any]] | AsyncIterable[str | Task[Any]], buffer: MapBuffer
-    ) -> AsyncIterator["_Results"]:
+    ) -> AsyncIterator["_MapResults"]:
         try:
-            yield _Results(self._portal, tasks, buffer)
+            yield _MapResults(self._portal, tasks, buffer)
         finally:
             self._portal.soon(buffer.begin_close)
             await self._portal.call(buffer.close)
 
 
-class _Results(AsyncIterator[RunResult[Any]]):
+class _MapResults(AsyncIterator[RunResult[Any]]):
     def __init__(
         self,
         portal: Portal,

@@ -10,13 +10,13 @@ import trio
 from pi_bridge._core.spec import has_host_code, variables_of
 from pi_bridge._core.supervisor import Managed, Supervisor
 from pi_bridge._environment.environment import EnvironmentSpec
-from pi_bridge._environment.store import Kept
+from pi_bridge._environment.store import KeyedFolder
 from pi_bridge._environment.variables import host_variables
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import SessionClosedError
 from pi_bridge.types import EnvironmentOptions, ExecResult
 from pi_bridge.types._settings import Settings, checked
-from pi_bridge.types._snapshot import History
+from pi_bridge.types._snapshot import SnapshotHistory
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def own_spec(settings: Settings, secrets: set[str], *, private: bool) -> Environ
         baseline=None,
         private=private,
         host_code=has_host_code(settings),
-        resumed_diff=settings.resume.diff if isinstance(settings.resume, History) else None,
+        resumed_diff=settings.resume.diff if isinstance(settings.resume, SnapshotHistory) else None,
     )
 
 
@@ -112,7 +112,7 @@ class ManagedEnvironment(Managed):
         self._discarding = True
         await self.close()
         if may_be_paused and (key := self.environment.spec.key) is not None:
-            await off_loop((await Kept.claim(key)).remove)
+            await off_loop((await KeyedFolder.claim(key)).remove)
 
     def join(self, user: Managed) -> None:
         if self._token is not trio.lowlevel.current_trio_token():

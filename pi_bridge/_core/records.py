@@ -57,7 +57,7 @@ class Answered:
 Event = ResponseEvent | Started | EntryAdded | Deltas | StepChanged | Answered
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     sequence: int
     time: float
     """Seconds since the epoch."""
@@ -67,7 +67,7 @@ class Record(NamedTuple):
     event: Event
 
 
-Sink = Callable[[Record], None]
+Sink = Callable[[RunRecord], None]
 """It is called on the core's loop, so it must not wait."""
 
 
@@ -85,7 +85,7 @@ class RecordStream:
         self._sequence = itertools.count(1)
 
     def put(self, event: Event) -> None:
-        record = Record(next(self._sequence), time.time(), self.run, self._parent, event)
+        record = RunRecord(next(self._sequence), time.time(), self.run, self._parent, event)
         for sink in (*self.tree_sinks, *self.sinks):
             try:
                 sink(record)

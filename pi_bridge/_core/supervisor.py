@@ -11,7 +11,7 @@ from pi_bridge._core.runs.meter import Budget
 from pi_bridge._core.runs.subagents import calling
 from pi_bridge._core.runs.throttle import Throttles
 from pi_bridge._core.workers.fleet import Fleet
-from pi_bridge._environment.environment import Environment, EnvironmentSpec
+from pi_bridge._environment.environment import EnvironmentSpec, LiveEnvironment
 from pi_bridge.errors import SessionClosedError
 
 if TYPE_CHECKING:
@@ -78,8 +78,8 @@ class Supervisor(Managed):
     async def open(self) -> None:
         self._register()
 
-    def new_environment(self, spec: EnvironmentSpec) -> Environment:
-        return Environment(spec, self.fleet.scratch, self.spawn, self.asyncio_loop)
+    def new_environment(self, spec: EnvironmentSpec) -> LiveEnvironment:
+        return LiveEnvironment(spec, self.fleet.scratch, self.spawn, self.asyncio_loop)
 
     def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
         """Start a background task. It is shielded, so that a cancelled program still closes in order."""

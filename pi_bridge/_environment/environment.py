@@ -19,11 +19,11 @@ from pi_bridge._environment.dotenv import dotenv_secrets
 from pi_bridge._environment.output import BoundedOutput, TooMuchOutputError
 from pi_bridge._environment.place import kept_to_copy, original_of, place_of, point_venvs
 from pi_bridge._environment.scratch import Scratch
-from pi_bridge._environment.store import Kept, State, note_removal
-from pi_bridge._environment.tree import Tree
+from pi_bridge._environment.store import KeyedFolder, State, note_removal
+from pi_bridge._environment.tree import WorkTree
 from pi_bridge._secrets import Masks, is_secret_variable
 from pi_bridge._threads import off_loop
-from pi_bridge._workspace.copy import Copy, create
+from pi_bridge._workspace.copy import WorkspaceCopy, create
 from pi_bridge._workspace.files import remove, trying_to
 from pi_bridge._workspace.spec import Workspace
 from pi_bridge.errors import ExecError, PiError, WorkspaceError
@@ -70,9 +70,9 @@ class EnvironmentSpec:
         return self.workspace is not None or bool(self.sandbox and self.sandbox.has_own_files)
 
 
-class Environment:
+class LiveEnvironment:
     backend: Backend
-    tree: Tree
+    tree: WorkTree
     checkpoints: Checkpoints
 
     def __init__(
@@ -92,11 +92,11 @@ class Environment:
         """Its own secrets, and those of each session that has worked in it."""
         self._scratch, self._asyncio_loop = scratch, asyncio_loop
         self._mark: int | None = None
-        self._kept: Kept | None = None
+        self._kept: KeyedFolder | None = None
         self._folder: Path | None = None
-        self._copy: Copy | None = None
+        self._copy: WorkspaceCopy | None = None
         self._started: Backend | None = None
-        self._tree: Tree | None = None
+        self._tree: WorkTree | None = None
         self._checkpoints: Checkpoints | None = None
 
     @property
@@ -109,7 +109,7 @@ class Environment:
         self._scratch.acquire()
         self._mark = self._scratch.marks.take()
         if self.spec.key is not None:
-            self._kept = await Kept.claim(self.spec.key)
+            self._kept = await KeyedFolder.claim(self.spec.key)
             if await self._resume(self._kept):
                 return
             await off_loop(self._kept.clear)
@@ -269,7 +269,7 @@ class Environment:
                 error.args = (f"resume: the snapshot's changes do not fit these files. {error}\n{advice}",)
                 raise
 
-    async def _resume(self, kept: Kept) -> bool:
+    async def _resume(self, kept: KeyedFolder) -> bool:
         state = kept.read()
         if state and state.marks:  # the last owner's reaper may not have come to them yet
             await Marks.restore(*state.marks).sweep(state.marks[1:])
@@ -321,7 +321,9 @@ class Environment:
         await self._find_secrets()
         if self.backend.cwd == str(cwd) and self.backend.host_folder:
             await self._point_venvs(cwd)
-        self.tree = self._tree = Tree(self.backend, self._copy, kept.folder / "baseline" if kept else None)
+        self.tree = self._tree = WorkTree(
+            self.backend, self._copy, kept.folder / "baseline" if kept else None
+        )
         self.checkpoints = self._checkpoints = Checkpoints(self.backend)
 
     async def _bring_back(self) -> None:

@@ -50,7 +50,7 @@ def note_removal(folder: Path, command: Sequence[str], input: str) -> None:
     _write(folder / _REMOVAL, (list(command), input))
 
 
-class Kept:
+class KeyedFolder:
     """One such folder, locked."""
 
     def __init__(self, folder: Path, *, shared: bool = False) -> None:
@@ -58,7 +58,7 @@ class Kept:
         self._lock = lock(folder, shared=shared)
 
     @classmethod
-    async def claim(cls, key: str) -> "Kept":
+    async def claim(cls, key: str) -> "KeyedFolder":
         """It waits a little, since a listing holds each lock for a moment."""
         name = hashlib.sha256(key.encode()).hexdigest()[:20]
         usual, spare = _roots()
@@ -120,23 +120,23 @@ class Kept:
             os.utime(self.folder)
 
 
-def unused() -> Iterator[Kept]:
+def unused() -> Iterator[KeyedFolder]:
     """The paused environments. Until the next is asked for, each is locked against all but other listings."""
     for root in _roots():
         for folder in sorted(root.glob("*/")):
             with suppress(OSError):
                 if folder.lstat().st_uid == os.getuid():
-                    with (kept := Kept(folder, shared=True))._lock:
+                    with (kept := KeyedFolder(folder, shared=True))._lock:
                         yield kept
 
 
 def remove_unused(folder: Path) -> None:
-    """Remove a paused environment. Like `Kept.claim`, it waits a little for a listing to pass."""
+    """Remove a paused environment. Like `KeyedFolder.claim`, it waits a little for a listing to pass."""
     for _ in range(_CLAIM_TRIES):
         with suppress(BlockingIOError):
-            return Kept(folder).remove()
+            return KeyedFolder(folder).remove()
         time.sleep(_CLAIM_PAUSE_SECONDS)
-    Kept(folder).remove()
+    KeyedFolder(folder).remove()
 
 
 def remove_abandoned() -> Iterator[Path]:

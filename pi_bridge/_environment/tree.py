@@ -9,10 +9,10 @@ import trio
 
 from pi_bridge._threads import off_loop
 from pi_bridge._workspace.branch import to_branch
-from pi_bridge._workspace.copy import Copy
-from pi_bridge._workspace.folder import Folder
-from pi_bridge._workspace.history import History
-from pi_bridge._workspace.remote import Shell, send
+from pi_bridge._workspace.copy import WorkspaceCopy
+from pi_bridge._workspace.folder import TrackedFolder
+from pi_bridge._workspace.history import GitHistory
+from pi_bridge._workspace.remote import FolderShell, send
 from pi_bridge.errors import WorkspaceError
 from pi_bridge.sandbox._backend import Backend, ScriptError
 
@@ -26,14 +26,14 @@ def writer_to(file: IO[bytes]) -> Callable[[bytes], Awaitable[None]]:
     return write
 
 
-class Tree:
+class WorkTree:
     """With a `store`, the baseline is saved there for another process."""
 
-    def __init__(self, backend: Backend, copy: Copy | None, store: Path | None) -> None:
+    def __init__(self, backend: Backend, copy: WorkspaceCopy | None, store: Path | None) -> None:
         self._backend, self._lasting = backend, store is not None
-        self._shell = Shell(self._run, backend.cwd, backend.owner)
+        self._shell = FolderShell(self._run, backend.cwd, backend.owner)
         private = store or backend.context.folder / "baseline"
-        self._folder = Folder(self._shell, backend.host_folder, private, copy)
+        self._folder = TrackedFolder(self._shell, backend.host_folder, private, copy)
         self._turn = trio.Lock()
         self._no_baseline: str | None = "it has no baseline: give it a workspace, or call set_baseline"
 
@@ -59,7 +59,7 @@ class Tree:
         await self._backend.note_baseline()
         await self._set_baseline(self._folder.mark)
 
-    async def copy_baseline(self, other: "Tree") -> None:
+    async def copy_baseline(self, other: "WorkTree") -> None:
         """Compare with another tree's baseline from now on, if that has one. This one may outlive it."""
         if other.has_baseline:
             await self._backend.note_baseline()
@@ -69,7 +69,7 @@ class Tree:
     async def diff(self) -> str:
         return await self._compare(self._folder.diff)
 
-    async def work(self) -> tuple[str, History | None]:
+    async def work(self) -> tuple[str, GitHistory | None]:
         """The diff, and what else it takes to make a branch of it."""
         return await self._compare(lambda: (self._folder.diff(), self._folder.history()))
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import trio
 
-from pi_bridge._core.pools.job import Job
+from pi_bridge._core.pools.job import PoolJob
 from pi_bridge._portal.loop import Loop
 from pi_bridge.types import RunResult
 
 
-async def submit(loop: Loop, job: Job, future: "Future[RunResult[Any]]") -> None:
+async def submit(loop: Loop, job: PoolJob, future: "Future[RunResult[Any]]") -> None:
     """The future stays pending until it is settled, because a running one could not be cancelled."""
     abort = [job.begin_close]  # emptied at the end, so that a future that is kept holds only its result
 
@@ -28,7 +28,7 @@ async def submit(loop: Loop, job: Job, future: "Future[RunResult[Any]]") -> None
     job.submit()
 
 
-def _settle_off_loop(future: "Future[RunResult[Any]]", job: Job) -> None:
+def _settle_off_loop(future: "Future[RunResult[Any]]", job: PoolJob) -> None:
     """The future's callbacks are the user's, and may block. At exit, though, no thread can start."""
 
     def settle() -> None:

@@ -17,7 +17,7 @@ from pi_bridge.types import EventStream, ResponseEvent, RunResult
 from pi_bridge.types._run_options import RunRequest
 
 
-class RunStream(EventStream[Any]):
+class BlockingStream(EventStream[Any]):
     """Starts a run, and performs its callbacks on the thread that reads its events."""
 
     def __init__(self, loop: Loop, session: Session, request: RunRequest, owner: object) -> None:

@@ -12,7 +12,7 @@ from pi_bridge._workspace import migration, patch
 from pi_bridge._workspace.git import GitError
 from pi_bridge._workspace.objects import EMPTY_TREE, LINK, Blob, ObjectStore, git_mode, scratch
 from pi_bridge._workspace.scan import Scan, scan
-from pi_bridge._workspace.tree import MAX_FILE_BYTES, Status, Tree
+from pi_bridge._workspace.tree import MAX_FILE_BYTES, Stat, Tree
 from pi_bridge.errors import WorkspaceError
 
 VERSION = 2
@@ -144,7 +144,7 @@ class Baseline:
 
 
 def record(
-    tree: Tree, store: ObjectStore, files: Mapping[str, Status], known: Version = NOTHING
+    tree: Tree, store: ObjectStore, files: Mapping[str, Stat], known: Version = NOTHING
 ) -> tuple[Version, Collection[str]]:
     """Store the version that has just these files. Also returns those that it could not take."""
     unknown = tree.load(_unknown(tree, files, known.stamps))
@@ -157,7 +157,7 @@ def record(
     return Version(id, stamps), failed
 
 
-def _unknown(tree: Tree, files: Mapping[str, Status], stamps: Mapping[str, int | None]) -> dict[str, Status]:
+def _unknown(tree: Tree, files: Mapping[str, Stat], stamps: Mapping[str, int | None]) -> dict[str, Stat]:
     """The files that no stamp shows to be unchanged."""
     return {
         path: status
@@ -167,7 +167,7 @@ def _unknown(tree: Tree, files: Mapping[str, Status], stamps: Mapping[str, int |
 
 
 def _changes(
-    tree: Tree, gone: Iterable[str], files: Mapping[str, Status], left_out: dict[str, str]
+    tree: Tree, gone: Iterable[str], files: Mapping[str, Stat], left_out: dict[str, str]
 ) -> Iterator[tuple[str, Blob | None]]:
     """The deletions, and then each file as it is read. One that cannot be stored is noted in `left_out`."""
     for path in gone:

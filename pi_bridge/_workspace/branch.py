@@ -12,8 +12,8 @@ from pathlib import Path
 
 from pi_bridge._workspace import git, merge
 from pi_bridge._workspace.files import folders_above, trying_to
-from pi_bridge._workspace.history import History
-from pi_bridge._workspace.objects import SUBMODULE, Blob, Changes, Entry, index_info, parse_tree, scratch
+from pi_bridge._workspace.history import GitHistory
+from pi_bridge._workspace.objects import SUBMODULE, Blob, Changes, TreeEntry, index_info, parse_tree, scratch
 from pi_bridge._workspace.tree import LocalTree
 from pi_bridge.errors import WorkspaceError
 
@@ -24,10 +24,10 @@ They are not the agent's. The workspace had them in files that it went on to cha
 """
 _SETTINGS = ["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.safecrlf=false"]
 
-Files = dict[str, Entry]
+Files = dict[str, TreeEntry]
 
 
-def to_branch(repo: object, name: object, message: object, diff: str, history: History | None) -> str:
+def to_branch(repo: object, name: object, message: object, diff: str, history: GitHistory | None) -> str:
     """Make a branch that holds the work, and return its commit. With no `history`, it starts from HEAD."""
     if not isinstance(repo, str | os.PathLike):
         raise TypeError(f"repo must be the path of a git repository, not {type(repo).__name__}")
@@ -52,7 +52,7 @@ def to_branch(repo: object, name: object, message: object, diff: str, history: H
 
 
 def _start_and_end(
-    repository: "_Repository", base: str, diff: str, history: History | None
+    repository: "_Repository", base: str, diff: str, history: GitHistory | None
 ) -> tuple[Changes, Changes]:
     """The files of the work before and after, by their paths in the repository."""
     start = history.files() if history else {}
@@ -140,7 +140,7 @@ class _Repository:
         )
         return self.files(self._id("write-tree", "--missing-ok"))
 
-    def commit(self, parent: str, changes: Mapping[str, Entry | None], message: str) -> str:
+    def commit(self, parent: str, changes: Mapping[str, TreeEntry | None], message: str) -> str:
         """A new commit with these changes, or the parent if it has them all."""
         tree = self._edited(parent, changes)
         if tree == self._tree_of(parent):
@@ -151,7 +151,9 @@ class _Repository:
         text = f"{message.rstrip()}\n".encode()
         return self._id(*identity, "commit-tree", "--no-gpg-sign", "-p", parent, tree, input=[text])
 
-    def rewrite(self, commit: str, changes: Mapping[str, Entry | None], new_ids: Mapping[str, str]) -> str:
+    def rewrite(
+        self, commit: str, changes: Mapping[str, TreeEntry | None], new_ids: Mapping[str, str]
+    ) -> str:
         """A commit with these changes and the new ids of its parents. If that empties it, its parent."""
         header, _, message = self.git("cat-file", "commit", commit).partition(b"\n\n")
         old_parents = [parent.decode() for parent in re.findall(rb"^parent (\w+)", header, re.MULTILINE)]
@@ -166,14 +168,14 @@ class _Repository:
         parts = [links, b"\n".join(kept), b"\n\n", message]
         return self._id("hash-object", "-w", "-t", "commit", "--stdin", input=parts)
 
-    def _edited(self, commit: str, changes: Mapping[str, Entry | None]) -> str:
+    def _edited(self, commit: str, changes: Mapping[str, TreeEntry | None]) -> str:
         if not changes:
             return self._tree_of(commit)
         self.git("read-tree", commit)
         self._edit_index(changes)
         return self._id("write-tree", "--missing-ok")
 
-    def _edit_index(self, changes: Mapping[str, Entry | None]) -> None:
+    def _edit_index(self, changes: Mapping[str, TreeEntry | None]) -> None:
         id_length = len(self._id("hash-object", "--stdin"))
         self.git("update-index", "-z", "--index-info", input=index_info(changes, id_length))
 

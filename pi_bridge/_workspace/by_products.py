@@ -5,7 +5,7 @@ import stat
 from collections.abc import Container, Mapping
 from contextlib import suppress
 
-from pi_bridge._workspace.tree import MAX_FILE_BYTES, Status, Tree
+from pi_bridge._workspace.tree import MAX_FILE_BYTES, Stat, Tree
 
 CACHES = frozenset({"__pycache__", ".gradle", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 ENVIRONMENTS = frozenset({".eggs", ".nox", ".tox", ".venv", "node_modules"})
@@ -15,12 +15,12 @@ _OF_A_VENV = frozenset({".gitignore", ".lock", "CACHEDIR.TAG", "pyvenv.cfg"}) | 
 }
 
 
-def is_environment(entries: Mapping[str, Status]) -> bool:
+def is_environment(entries: Mapping[str, Stat]) -> bool:
     """Whether a folder is a conda environment, or a virtual environment and nothing else."""
     return "conda-meta" in entries or (_holds_venv(entries) and entries.keys() <= _OF_A_VENV)
 
 
-def is_cache(entries: Mapping[str, Status]) -> bool:
+def is_cache(entries: Mapping[str, Stat]) -> bool:
     """Whether a folder bears the standard tag of a cache, or is Go's cache or a CMake build."""
     return not _holds_venv(entries) and (
         "CACHEDIR.TAG" in entries
@@ -29,9 +29,7 @@ def is_cache(entries: Mapping[str, Status]) -> bool:
     )
 
 
-def installed_in(
-    tree: Tree, folder: str, entries: Mapping[str, Status], ordinary: Container[str]
-) -> set[str]:
+def installed_in(tree: Tree, folder: str, entries: Mapping[str, Stat], ordinary: Container[str]) -> set[str]:
     """The names that an installer put into a folder which may also hold the agent's own work."""
     names: set[str] = set()
     if _holds_venv(entries):
@@ -43,7 +41,7 @@ def installed_in(
     return names
 
 
-def _holds_venv(entries: Mapping[str, Status]) -> bool:
+def _holds_venv(entries: Mapping[str, Stat]) -> bool:
     return "pyvenv.cfg" in entries and "bin" in entries and "lib" in entries
 
 

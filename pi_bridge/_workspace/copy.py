@@ -20,7 +20,7 @@ _TIES = ["/worktrees", "/commondir", "/gitdir", "/locked", "/config.worktree"]
 
 
 @define(eq=False)
-class Copy:
+class WorkspaceCopy:
     path: Path
     outer: Path
     """The folder that was made for it: itself, or its parent."""
@@ -39,7 +39,7 @@ class Copy:
                 remove(self.outer)
 
 
-def create(workspace: Workspace, parent: Path | None = None) -> Copy:
+def create(workspace: Workspace, parent: Path | None = None) -> WorkspaceCopy:
     """Fill a fresh folder under `parent`, or under the system's temporary folder."""
     with trying_to("create a workspace"):
         template = None
@@ -49,7 +49,7 @@ def create(workspace: Workspace, parent: Path | None = None) -> Copy:
             template = of_folder(workspace.dir, workspace.exclude)
         outer = Path(tempfile.mkdtemp(prefix="pi-workspace-", dir=parent)).resolve()
         tracked = [*(template.tracked if template else ()), *workspace.files]
-        copy = Copy(outer / name_of(workspace), outer, workspace.keep, tracked, template)
+        copy = WorkspaceCopy(outer / name_of(workspace), outer, workspace.keep, tracked, template)
         try:
             if template:
                 copy.path.mkdir(exist_ok=True)

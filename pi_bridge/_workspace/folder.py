@@ -10,11 +10,11 @@ from pathlib import Path
 
 from pi_bridge._workspace import history, merge
 from pi_bridge._workspace.baseline import NOTHING, Baseline, Diff, Version
-from pi_bridge._workspace.copy import Copy, head_of
+from pi_bridge._workspace.copy import WorkspaceCopy, head_of
 from pi_bridge._workspace.files import trying_to
-from pi_bridge._workspace.history import Commits, History
+from pi_bridge._workspace.history import Commits, GitHistory
 from pi_bridge._workspace.objects import ObjectStore, scratch
-from pi_bridge._workspace.remote import RemoteTree, Shell
+from pi_bridge._workspace.remote import FolderShell, RemoteTree
 from pi_bridge._workspace.tree import LocalTree, Tree
 from pi_bridge.errors import PiError, WorkspaceError
 
@@ -23,7 +23,7 @@ _marked: "weakref.WeakSet[ObjectStore]" = weakref.WeakSet()
 _marked_lock = threading.Lock()
 
 
-class Folder:
+class TrackedFolder:
     """One call at a time.
 
     Args:
@@ -33,7 +33,9 @@ class Folder:
         copy: The workspace that it was filled from.
     """
 
-    def __init__(self, shell: Shell, local: Path | None, private: Path, copy: Copy | None = None) -> None:
+    def __init__(
+        self, shell: FolderShell, local: Path | None, private: Path, copy: WorkspaceCopy | None = None
+    ) -> None:
         self.base = copy.base if copy else None
         """The commit that it began from."""
         self._shell, self._local, self._private, self._copy = shell, local, private, copy
@@ -59,7 +61,7 @@ class Folder:
             )
             self._adopt(baseline, store)
 
-    def mark_as(self, other: "Folder") -> None:
+    def mark_as(self, other: "TrackedFolder") -> None:
         """Take another folder's baseline for its own."""
         baseline, source = other._marked()
         with trying_to(f"copy the baseline of {other._shell.path}"):
@@ -94,7 +96,7 @@ class Folder:
         with trying_to(f"compare {self._shell.path} with its diff"), self._tree() as tree:
             return self._marked()[0].omissions(tree, diff)
 
-    def history(self) -> History | None:
+    def history(self) -> GitHistory | None:
         """What turns the last `diff` into commits, if the folder began from one."""
         if self.base is None:
             return None
@@ -103,7 +105,7 @@ class Folder:
             commits, paths = self._commits(tree, baseline) if baseline.has_new_history(tree) else (None, [])
             wanted = {*diff.paths, *paths} - diff.left_out.keys()
             start = store.files(baseline.tree, wanted)
-            return History.of(self.base, {path: start.get(path) for path in sorted(wanted)}, commits)
+            return GitHistory.of(self.base, {path: start.get(path) for path in sorted(wanted)}, commits)
 
     def apply(self, patch: str) -> None:
         """Merge a patch into it, whole or not at all."""
@@ -136,8 +138,8 @@ class Folder:
             return None, []
         return commits, [path for path in paths if path in baseline.stamps or path not in present]
 
-    def _merge(self, patch: str, tree: Tree, lenders: list[Path]) -> None:
-        with scratch(self._private.parent, lenders) as store:
+    def _merge(self, patch: str, tree: Tree, alternates: list[Path]) -> None:
+        with scratch(self._private.parent, alternates) as store:
             merge.merge(merge.Patch(patch, store), tree)
 
     def _other_objects(self) -> list[Path]:

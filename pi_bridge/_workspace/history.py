@@ -11,7 +11,7 @@ import msgspec
 from pi_bridge._workspace.files import is_inside
 from pi_bridge._workspace.git import records
 from pi_bridge._workspace.objects import Blob
-from pi_bridge._workspace.remote import Shell
+from pi_bridge._workspace.remote import FolderShell
 from pi_bridge.errors import WorkspaceError
 
 MAX_PACK_BYTES = 256 * 2**20
@@ -31,14 +31,14 @@ class Commits(msgspec.Struct, frozen=True):
     pack: bytes
 
 
-class History(msgspec.Struct, frozen=True):
+class GitHistory(msgspec.Struct, frozen=True):
     base: str
     start: list[tuple[bytes, int, bytes]]
     """The path, mode and compressed content that each file of the work began with. No file has mode 0."""
     commits: Commits | None = None
 
     @classmethod
-    def of(cls, base: str, start: Mapping[str, Blob | None], commits: Commits | None) -> "History":
+    def of(cls, base: str, start: Mapping[str, Blob | None], commits: Commits | None) -> "GitHistory":
         files = [
             (os.fsencode(path), blob.mode, zlib.compress(blob.content, 1))
             if blob
@@ -54,7 +54,7 @@ class History(msgspec.Struct, frozen=True):
         }
 
 
-def repository_at(shell: Shell) -> tuple[str | None, list[str]]:
+def repository_at(shell: FolderShell) -> tuple[str | None, list[str]]:
     """The commit that is checked out in a folder, and the files that are tracked there."""
     head, *tracked = records(
         shell.output(f"{_GIT}printf '%s\\0' \"$head\"; g ls-files -z || :", _SECONDS)
@@ -62,7 +62,7 @@ def repository_at(shell: Shell) -> tuple[str | None, list[str]]:
     return head if _HASH.fullmatch(head) else None, tracked
 
 
-def commits_since(shell: Shell, base: str) -> tuple[Commits | None, list[str]]:
+def commits_since(shell: FolderShell, base: str) -> tuple[Commits | None, list[str]]:
     """The commits that a folder's repository has on top of `base`, and the paths that they change."""
     script = f"""{_GIT}[ "$head" != {base} ] && g merge-base --is-ancestor {base} "$head" || exit 0
 printf '%s\\0' "$head"

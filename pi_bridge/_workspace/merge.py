@@ -14,7 +14,7 @@ from pathlib import Path
 from pi_bridge._workspace.files import folders_above, is_inside, with_folders
 from pi_bridge._workspace.git import GitError, quote, records
 from pi_bridge._workspace.objects import SUBMODULE, Blob, Changes, ObjectStore, parse_changes
-from pi_bridge._workspace.tree import MAX_FILE_BYTES, Status, Tree
+from pi_bridge._workspace.tree import MAX_FILE_BYTES, Stat, Tree
 from pi_bridge.errors import WorkspaceError
 
 # These take precedence over a .gitattributes among the patched files.
@@ -113,9 +113,9 @@ def conflict(paths: Iterable[str]) -> WorkspaceError:
     return WorkspaceError(f"The diff conflicts with {names}. Nothing was changed.", conflicts=conflicts)
 
 
-def look_up(tree: Tree, paths: Collection[str]) -> dict[str, Status]:
+def look_up(tree: Tree, paths: Collection[str]) -> dict[str, Stat]:
     """What is at these paths and on the way to them. Nothing is looked up through a link."""
-    found: dict[str, Status] = {}
+    found: dict[str, Stat] = {}
     for path in sorted(with_folders(paths)):
         folder = os.path.dirname(path)
         reachable = not folder or (folder in found and stat.S_ISDIR(found[folder].st_mode))
@@ -124,11 +124,11 @@ def look_up(tree: Tree, paths: Collection[str]) -> dict[str, Status]:
     return found
 
 
-def _is_file(status: Status) -> bool:
+def _is_file(status: Stat) -> bool:
     return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
 
 
-def _is_blocked(tree: Tree, path: str, found: Mapping[str, Status], gone: Collection[str]) -> bool:
+def _is_blocked(tree: Tree, path: str, found: Mapping[str, Stat], gone: Collection[str]) -> bool:
     """Whether writing a file would take away something that the patch does not delete."""
     for above in folders_above(path):
         if above in found and above not in gone and not stat.S_ISDIR(found[above].st_mode):

@@ -40,7 +40,7 @@ class Blob(NamedTuple):
     content: bytes
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file in one of git's trees."""
 
     mode: int
@@ -85,7 +85,7 @@ class ObjectStore:
         ``git fast-import`` does it in one process, but searches a folder from its start for each file. So
         it places only the first files, and an index places the others.
         """
-        others: dict[str, Entry | None] = {}
+        others: dict[str, TreeEntry | None] = {}
 
         def commands(changes: Iterator[tuple[str, Blob | None]]) -> Iterator[bytes]:
             yield b"commit refs/heads/new\ncommitter <> 0 +0000\ndata 0\n"
@@ -101,7 +101,7 @@ class ObjectStore:
             yield b'ls ""\n\nreset refs/heads/new\n\n'
             for path, blob in changes:
                 git.check_cancelled()
-                others[path] = blob and Entry(blob.mode, _id_of(blob))
+                others[path] = blob and TreeEntry(blob.mode, _id_of(blob))
                 if blob:
                     yield b"blob\ndata %d\n" % len(blob.content)
                     yield blob.content
@@ -121,7 +121,7 @@ class ObjectStore:
             for name in ("index", "index.lock"):
                 remove(self.path / name)
 
-    def read(self, entries: Mapping[str, Entry]) -> dict[str, Blob]:
+    def read(self, entries: Mapping[str, TreeEntry]) -> dict[str, Blob]:
         """The contents of these files."""
         if not entries:
             return {}
@@ -164,40 +164,40 @@ class ObjectStore:
 
 
 @contextmanager
-def scratch(parent: Path | None, lenders: Iterable[Path]) -> Iterator[ObjectStore]:
+def scratch(parent: Path | None, alternates: Iterable[Path]) -> Iterator[ObjectStore]:
     """A store for one operation, which can also read these folders of objects."""
     folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=parent))
     try:
         store = ObjectStore(folder)
         (store.objects / "info").mkdir()
         (store.objects / "info/alternates").write_text(
-            "".join(f"{git.quote(str(path))}\n" for path in lenders)
+            "".join(f"{git.quote(str(path))}\n" for path in alternates)
         )
         yield store
     finally:
         remove(folder)
 
 
-def parse_tree(output: bytes) -> dict[str, Entry]:
+def parse_tree(output: bytes) -> dict[str, TreeEntry]:
     """What ``git ls-tree -z`` printed."""
     entries = {}
     for record in git.records(output):
         mode, _, id = (facts := record.split("\t", 1))[0].split()
-        entries[facts[1]] = Entry(int(mode, 8), id)
+        entries[facts[1]] = TreeEntry(int(mode, 8), id)
     return entries
 
 
-def parse_changes(output: bytes) -> dict[str, Entry | None]:
+def parse_changes(output: bytes) -> dict[str, TreeEntry | None]:
     """What each path becomes, by the output of ``git diff-tree --raw -z`` or ``diff-index``."""
     words = git.records(output)
     changes = {}
     for facts, path in zip(words[::2], words[1::2], strict=True):
         _, mode, _, id, kind = facts.split()
-        changes[path] = None if kind == "D" else Entry(int(mode, 8), id)
+        changes[path] = None if kind == "D" else TreeEntry(int(mode, 8), id)
     return changes
 
 
-def index_info(changes: Mapping[str, Entry | None], id_length: int) -> Iterator[bytes]:
+def index_info(changes: Mapping[str, TreeEntry | None], id_length: int) -> Iterator[bytes]:
     """The input of ``git update-index -z --index-info``, in the order that moves the fewest entries."""
     for path in sorted((path for path in changes if not changes[path]), reverse=True):
         yield os.fsencode(f"0 {'0' * id_length}\t{path}\0")

@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 from pi_bridge._workspace.files import folders_above, trying_to, with_folders
 from pi_bridge._workspace.objects import LINK, Blob, Changes, git_mode
 from pi_bridge._workspace.template import relink
-from pi_bridge._workspace.tree import MAX_FILE_BYTES, Status
+from pi_bridge._workspace.tree import MAX_FILE_BYTES, Stat
 from pi_bridge.errors import WorkspaceError
 
 Run = Callable[[str, IO[bytes] | None, IO[bytes], float], None]
@@ -40,12 +40,12 @@ printf '%s' "$errors"
 _HARMLESS = ("No such file or directory", "Permission denied")
 
 
-class _Status(NamedTuple):
+class _RemoteStat(NamedTuple):
     st_mode: int
     st_size: int
 
 
-class Shell(NamedTuple):
+class FolderShell(NamedTuple):
     """Runs scripts in one folder. The files that it makes are given to `owner`, as `chown` takes it."""
 
     run: Run
@@ -74,7 +74,7 @@ class Shell(NamedTuple):
             self.output(_for_all(f"chown -h{options} {quote(self.owner)}", paths))
 
 
-def send(folder: Path, shell: Shell) -> None:
+def send(folder: Path, shell: FolderShell) -> None:
     """Copy what a folder on this machine holds into the shell's."""
 
     def adjust(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -96,21 +96,21 @@ class RemoteTree:
     The archives that it fetches go into `archives`, an empty file.
     """
 
-    def __init__(self, shell: Shell, archives: IO[bytes]) -> None:
+    def __init__(self, shell: FolderShell, archives: IO[bytes]) -> None:
         self._shell, self._archives = shell, archives
-        self._listing: dict[str, dict[str, Status]] | None = None
+        self._listing: dict[str, dict[str, Stat]] | None = None
         self._fetched: dict[str, tarfile.TarInfo] = {}
 
-    def list(self, folder: str) -> Mapping[str, Status]:
+    def list(self, folder: str) -> Mapping[str, Stat]:
         if (entries := self._listed().get(folder)) is None:
             raise PermissionError(folder)
         return entries
 
-    def find(self, path: str) -> Status | None:
+    def find(self, path: str) -> Stat | None:
         folder, slash, name = path.rpartition("/")
         return self.list(folder + slash).get(name)
 
-    def load(self, files: Mapping[str, Status]) -> Mapping[str, Status]:
+    def load(self, files: Mapping[str, Stat]) -> Mapping[str, Stat]:
         held = self._fetched
         if paths := [path for path, status in files.items() if not status.st_size and path not in held]:
             # A file that cannot be read is missing from the archive, and gives status 1 or 2.
@@ -119,11 +119,11 @@ class RemoteTree:
             self._shell.stream(f"command -v tar >/dev/null || exit\n{script}", self._archives)
             self._index(start)
         return {
-            path: _Status(status.st_mode, held[path].size) if path in held else status
+            path: _RemoteStat(status.st_mode, held[path].size) if path in held else status
             for path, status in files.items()
         }
 
-    def read(self, path: str, status: Status) -> Blob:
+    def read(self, path: str, status: Stat) -> Blob:
         if (entry := self._fetched.get(path)) is None:
             raise PermissionError(path)
         if entry.issym():
@@ -131,7 +131,7 @@ class RemoteTree:
         self._archives.seek(entry.offset_data)
         return Blob(git_mode(stat.S_IFREG | entry.mode), self._archives.read(entry.size))
 
-    def stamp(self, status: Status) -> None:
+    def stamp(self, status: Stat) -> None:
         return None
 
     def digest(self, paths: Iterable[str]) -> str:
@@ -164,7 +164,7 @@ class RemoteTree:
                 self._shell.unpack(archive, "m")
             self._shell.give_away([*files, *(path for path in needed if f"{path}/" not in self._listed())])
 
-    def _listed(self) -> dict[str, dict[str, Status]]:
+    def _listed(self) -> dict[str, dict[str, Stat]]:
         if self._listing is None:
             self._listing = _parse_listing(os.fsdecode(self._shell.output(_LIST)))
             # The scan reads these as it goes.
@@ -196,16 +196,16 @@ class RemoteTree:
             raise WorkspaceError(f"Cannot read the files in {self._shell.path}: {error}") from error
 
 
-def _parse_listing(text: str) -> dict[str, dict[str, Status]]:
+def _parse_listing(text: str) -> dict[str, dict[str, Stat]]:
     *records, errors = text.split("\0")
     if serious := [line for line in errors.splitlines() if not line.endswith(_HARMLESS)]:
         raise WorkspaceError(f"Cannot list the workspace: {serious[0]}")
-    listing: dict[str, dict[str, Status]] = {"": {}}
+    listing: dict[str, dict[str, Stat]] = {"": {}}
     for record in records:
         kind, path = record[0], record[3:]
         folder, slash, name = path.rpartition("/")
         if path and (entries := listing.get(folder + slash)) is not None:
-            entries[name] = _Status(_KINDS[kind], MAX_FILE_BYTES + 1 if kind == "h" else 0)
+            entries[name] = _RemoteStat(_KINDS[kind], MAX_FILE_BYTES + 1 if kind == "h" else 0)
             if kind == "d":
                 listing[f"{path}/"] = {}
     return listing

@@ -11,7 +11,7 @@ from attrs import Factory, define
 
 from pi_bridge._workspace.by_products import CACHES, ENVIRONMENTS, installed_in, is_cache, is_environment
 from pi_bridge._workspace.files import MAX_ENTRIES, folders_above
-from pi_bridge._workspace.tree import Status, Tree
+from pi_bridge._workspace.tree import Stat, Tree
 from pi_bridge.errors import WorkspaceError
 
 MAX_IGNORE_FILE_BYTES = 2**20
@@ -39,7 +39,7 @@ Rules = tuple[tuple[str, _IgnoreFile], ...]
 
 @define
 class Scan:
-    files: dict[str, Status] = Factory(dict)
+    files: dict[str, Stat] = Factory(dict)
     folders: dict[str, str] = Factory(dict)
     """The folders that were entered, each with the text of its .gitignore."""
     skipped: list[str] = Factory(list)
@@ -104,7 +104,7 @@ def scan(tree: Tree, tracked: Collection[str], given: Iterable[str], earlier: Ma
     return found
 
 
-def _ignore_text(tree: Tree, folder: str, entries: Mapping[str, Status]) -> str:
+def _ignore_text(tree: Tree, folder: str, entries: Mapping[str, Stat]) -> str:
     status = entries.get(".gitignore")
     if status and stat.S_ISREG(status.st_mode) and status.st_size <= MAX_IGNORE_FILE_BYTES:
         with suppress(OSError):

@@ -18,7 +18,7 @@ from pi_bridge._workspace.objects import ObjectStore
 from pi_bridge._workspace.scan import scan
 from pi_bridge._workspace.spec import excluder
 from pi_bridge._workspace.temp import TempFolder
-from pi_bridge._workspace.tree import LocalTree, Status, list_folder, stamp
+from pi_bridge._workspace.tree import LocalTree, Stat, list_folder, stamp
 from pi_bridge.errors import WorkspaceError
 
 KEPT_TEMPLATES = 4
@@ -70,12 +70,12 @@ class _ListedTree(LocalTree):
 
     def __init__(self, root: Path, listing: Listing) -> None:
         super().__init__(root)
-        self._folders: dict[str, dict[str, Status]] = {}
+        self._folders: dict[str, dict[str, Stat]] = {}
         for path, status in listing.items():
             folder, slash, name = path.removesuffix("/").rpartition("/")
             self._folders.setdefault(folder + slash, {})[name] = status
 
-    def list(self, folder: str) -> Mapping[str, Status]:
+    def list(self, folder: str) -> Mapping[str, Stat]:
         return self._folders.get(folder, {})
 
 

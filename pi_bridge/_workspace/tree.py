@@ -15,7 +15,7 @@ from pi_bridge._workspace.objects import EXECUTABLE, LINK, Blob, Changes, git_mo
 MAX_FILE_BYTES = 32 * 2**20
 
 
-class Status(Protocol):
+class Stat(Protocol):
     @property
     def st_mode(self) -> int: ...
     @property
@@ -25,19 +25,19 @@ class Status(Protocol):
 class Tree(Protocol):
     """A folder at one moment. Paths are relative to it, and a folder's ends with a slash or is empty."""
 
-    def list(self, folder: str) -> Mapping[str, Status]:
+    def list(self, folder: str) -> Mapping[str, Stat]:
         """A folder's entries by name. Raises `OSError` if it cannot be read."""
 
-    def find(self, path: str) -> Status | None:
+    def find(self, path: str) -> Stat | None:
         """What has this path, if anything. The caller has made sure that no link is on the way."""
 
-    def load(self, files: Mapping[str, Status]) -> Mapping[str, Status]:
+    def load(self, files: Mapping[str, Stat]) -> Mapping[str, Stat]:
         """Make these files ready to be read, and return their exact status."""
 
-    def read(self, path: str, status: Status) -> Blob:
+    def read(self, path: str, status: Stat) -> Blob:
         """A file or a link, which is never followed. Raises `OSError` if it cannot be read."""
 
-    def stamp(self, status: Status) -> int | None:
+    def stamp(self, status: Stat) -> int | None:
         """A number that any change to the file would alter, if there is one."""
 
     def digest(self, paths: Iterable[str]) -> str:
@@ -73,7 +73,7 @@ class LocalTree:
         self._root = root
         self._ours = (f"{ours.parent}/", ours.name) if ours else ("", "")
 
-    def list(self, folder: str) -> Mapping[str, Status]:
+    def list(self, folder: str) -> Mapping[str, Stat]:
         if not folder and (self._root.is_symlink() or not self._root.is_dir()):
             return {}
         entries = list_folder(place := f"{self._root}/{folder}")
@@ -81,16 +81,16 @@ class LocalTree:
             entries.pop(self._ours[1], None)
         return entries
 
-    def find(self, path: str) -> Status | None:
+    def find(self, path: str) -> Stat | None:
         try:
             return os.lstat(self._root / path)
         except FileNotFoundError:
             return None
 
-    def load(self, files: Mapping[str, Status]) -> Mapping[str, Status]:
+    def load(self, files: Mapping[str, Stat]) -> Mapping[str, Stat]:
         return files
 
-    def read(self, path: str, status: Status) -> Blob:
+    def read(self, path: str, status: Stat) -> Blob:
         place = f"{self._root}/{path}"
         if stat.S_ISLNK(status.st_mode):
             return Blob(LINK, os.fsencode(os.readlink(place)))
@@ -98,7 +98,7 @@ class LocalTree:
         with open(os.open(place, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             return Blob(git_mode(status.st_mode), file.read(status.st_size) or b"")
 
-    def stamp(self, status: Status) -> int | None:
+    def stamp(self, status: Stat) -> int | None:
         return stamp(status) if isinstance(status, os.stat_result) else None
 
     def digest(self, paths: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import cyclopts
 
 from pi_bridge import __version__
 from pi_bridge.cli._config_file import apply_config_file
-from pi_bridge.cli._output import Status, complain
+from pi_bridge.cli._output import ExitStatus, complain
 from pi_bridge.errors import PiError
 
 COMMANDS = {
@@ -51,13 +51,13 @@ def dispatch(arguments: Sequence[str] | None) -> int:
         return int(app(arguments, exit_on_error=False, print_error=False))
     except cyclopts.CycloptsError as error:
         complain(f"{error} See pi-bridge {' '.join([*(error.command_chain or ()), '--help'])}.")
-        return Status.WRONG_INPUT
+        return ExitStatus.WRONG_INPUT
     except ValueError as error:
         complain(str(error))
-        return Status.WRONG_INPUT
+        return ExitStatus.WRONG_INPUT
     except (PiError, OSError) as error:
         complain(str(error))
-        return Status.UNFINISHED
+        return ExitStatus.UNFINISHED
 
 
 def _hang_up(*_: object) -> None:

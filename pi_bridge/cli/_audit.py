@@ -8,7 +8,7 @@ from pi_bridge import batch
 from pi_bridge.batch._reports.text import one_line, plural
 from pi_bridge.batch.options import AuditOptions
 from pi_bridge.cli._flags import with_flags
-from pi_bridge.cli._output import Status, complain, tell
+from pi_bridge.cli._output import ExitStatus, complain, tell
 
 
 @with_flags
@@ -28,13 +28,13 @@ def audit(folder: Path, /, **options: Unpack[AuditOptions]) -> int:
         run, unfinished = batch.load(folder), error
     except KeyboardInterrupt:
         tell("Interrupted. The labels so far are kept, and the same command will resume.")
-        return Status.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     labelled = {name for record in run.results for name in record.labels}
     batch.print_report([run], by=[name for name in options.get("ask") or () if name in labelled])
     print("\n".join(_listing(run)))
     if unfinished:
         complain(f"{unfinished}\nThe same command will resume.")
-    return Status.UNFINISHED if unfinished or run.summary.flagged else Status.DONE
+    return ExitStatus.UNFINISHED if unfinished or run.summary.flagged else ExitStatus.DONE
 
 
 def _listing(run: batch.Results) -> Iterator[str]:

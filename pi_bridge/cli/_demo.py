@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pi_bridge import Confined, Host, SetupError, batch
 from pi_bridge.cli._demo_bugs import BUGS, Bug
-from pi_bridge.cli._output import Status, complain, tell
+from pi_bridge.cli._output import ExitStatus, complain, tell
 from pi_bridge.sandbox import Sandbox
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def demo(*, out: Path | None = None) -> int:
     print(f"\n{results.summary.passed} of {len(BUGS)} bugs fixed. Open the report: {page.as_uri()}")
     if results.summary.passed != len(BUGS):
         complain("The demo should fix every bug. The report shows what went wrong.")
-        return Status.UNFINISHED
-    return Status.DONE
+        return ExitStatus.UNFINISHED
+    return ExitStatus.DONE
 
 
 def _sandbox() -> Sandbox:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated
 
-from pi_bridge.cli._output import FLAG, Status, complain, plain
+from pi_bridge.cli._output import FLAG, ExitStatus, complain, plain
 from pi_bridge.models import ModelInfo, search
 
 _HEADINGS = ("Model", "Window", "$/M in", "$/M out", "Key")
@@ -18,7 +18,7 @@ def models(*text: str, pi_config: Annotated[bool, FLAG] = False) -> int:
     """
     if not (found := search(words := " ".join(text), pi_config=pi_config)):
         complain(f"No model's name has {words!r} in it. Without TEXT, this command lists them all.")
-        return Status.UNFINISHED
+        return ExitStatus.UNFINISHED
     rows = [_HEADINGS, *map(_row, found)]
     name, window, price_in, price_out, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = (
@@ -26,7 +26,7 @@ def models(*text: str, pi_config: Annotated[bool, FLAG] = False) -> int:
     )
     with suppress(BrokenPipeError):  # as under `| head`
         print(plain("\n".join(lines)), flush=True)
-    return Status.DONE
+    return ExitStatus.DONE
 
 
 def _row(model: ModelInfo) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ FLAG = Parameter(show_default=False)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Status(IntEnum):
+class ExitStatus(IntEnum):
     DONE = 0
     UNFINISHED = 1
     WRONG_INPUT = 2

@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from pi_bridge import batch
 from pi_bridge._spelling import spelling
 from pi_bridge.batch._reports import gate
-from pi_bridge.cli._output import FLAG, Status, complain, tell
+from pi_bridge.cli._output import FLAG, ExitStatus, complain, tell
 
 
 def report(
@@ -57,7 +57,7 @@ def report(
     failures += gate.runs_worse(runs) if fail_if_worse else ()
     for failure in failures:
         complain(failure)
-    return Status.UNFINISHED if failures else Status.DONE
+    return ExitStatus.UNFINISHED if failures else ExitStatus.DONE
 
 
 def _rate(text: str) -> float:

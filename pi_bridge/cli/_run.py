@@ -9,7 +9,7 @@ from pi_bridge import Model, PiError, Provider, batch
 from pi_bridge.batch._reports import ending
 from pi_bridge.batch.options import RunOptions
 from pi_bridge.cli._flags import with_flags
-from pi_bridge.cli._output import FLAG, Status, complain, plain, tell
+from pi_bridge.cli._output import FLAG, ExitStatus, complain, plain, tell
 from pi_bridge.cli._traces import export_traces
 
 
@@ -34,7 +34,7 @@ def run(
     """
     if dry_run:
         print(plain(_describe(batch.plan(tasks, out, provider, model, **options))))
-        return Status.DONE
+        return ExitStatus.DONE
     options["progress"] = True
     if options.get("traces"):
         export_traces()
@@ -42,17 +42,17 @@ def run(
         results = batch.run(tasks, out, provider, model, **options)
     except KeyboardInterrupt:
         tell(ending.interrupted(out))
-        return Status.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     except PiError as error:
         if isinstance(error, ValueError) or not (out / "run.json").exists():
             raise
         complain(ending.stopped_by(str(error)))
-        return Status.UNFINISHED
+        return ExitStatus.UNFINISHED
     batch.print_report([results])
     if results.planned > len(results.results):
         complain(ending.left_unfinished(results, options.get("budget")))
-        return Status.UNFINISHED
-    return Status.DONE
+        return ExitStatus.UNFINISHED
+    return ExitStatus.DONE
 
 
 def _describe(plan: batch.Plan) -> str:

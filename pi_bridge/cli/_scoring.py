@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from pi_bridge import batch
 from pi_bridge.batch.options import ScoreOptions, VerifyOptions
 from pi_bridge.cli._flags import with_flags
-from pi_bridge.cli._output import Status, complain, plain
+from pi_bridge.cli._output import ExitStatus, complain, plain
 
 _LINES_SHOWN = 5
 
@@ -34,7 +34,7 @@ def verify(tasks: Path | None = None, /, **options: Unpack[VerifyOptions]) -> in
     if found.unchecked:
         lines.append(f"Left out, as they have no `check` or `expect`: {len(found.unchecked):,}.")
     print(plain("\n".join(lines)))
-    return Status.DONE if found.ok else Status.UNFINISHED
+    return ExitStatus.DONE if found.ok else ExitStatus.UNFINISHED
 
 
 @with_flags
@@ -60,4 +60,4 @@ def score(
         complain(f"Not scored again: {example}{f' and {count - 1:,} more' * (count > 1)}: {cause}.")
     if not options.get("replay") and any(record.beyond_diff for record in left):
         complain("--replay makes such work again from its recorded tool calls.")
-    return Status.UNFINISHED if left else Status.DONE
+    return ExitStatus.UNFINISHED if left else ExitStatus.DONE

@@ -21,12 +21,12 @@ _ABORT_SECONDS = 0.1
 Exec = Callable[[str], Coroutine[Any, Any, tuple[int, str]]]
 
 
-class Borrowed(RemoteSandbox):
+class HarnessSandbox(RemoteSandbox):
     """A sandbox that is running already. Its files and processes stay, for the harness to grade."""
 
     workdir = "."
     async_library = "asyncio"
-    _is_borrowed = True
+    _is_external = True
 
     def __init__(self, exec: Exec) -> None:
         # A harness keeps what belongs to a trial, such as its variables, in the context of its task.
@@ -62,7 +62,7 @@ class Workers:
 
     @asynccontextmanager
     async def environment(self, exec: Exec) -> AsyncIterator[AsyncEnvironment]:
-        async with self.pool.environment(sandbox=Borrowed(exec), baseline=False) as env:
+        async with self.pool.environment(sandbox=HarnessSandbox(exec), baseline=False) as env:
             yield env
 
     async def run(self, task: Task[Any], report: Callable[[RunResult[Any], TaskLog | None], None]) -> None:

@@ -50,7 +50,7 @@ class RuntimeRequestError(RuntimeError):
     """The sandbox or a worker failed. Under this name, Harbor does not grade the trial."""
 
 
-class Options(AgentOptions):
+class PiOptions(AgentOptions):
     max_turns: int | None = Field(None, description="The most answers of the model in one trial.")
     max_cost: float | None = Field(None, description="The most US dollars for one trial.")
     max_tokens: int | None = Field(None, description="The most tokens of one answer.")
@@ -70,8 +70,8 @@ class Agent(BaseAgent):
     MODEL_CONNECTION = ModelConnectionSpec(
         supported_api_formats=list(_FORMATS), base_url_destination_names={"default": None}
     )
-    options_model = Options
-    options: Options
+    options_model = PiOptions
+    options: PiOptions
     _workers: Workers
 
     @staticmethod

@@ -98,7 +98,7 @@ class Job:
         return self.cwd is not None
 
 
-class Ending(NamedTuple):
+class JobExit(NamedTuple):
     status: int | None
     """`None` if its time ran out."""
     errors: str = ""
@@ -152,7 +152,7 @@ class Backend(abc.ABC):
         """End every process and, unless `keep`, remove what `start` made. It follows a failed start too."""
 
     @abc.abstractmethod
-    async def _exec(self, job: Job, output: Output) -> Ending:
+    async def _exec(self, job: Job, output: Output) -> JobExit:
         """Run a job to its end. Cancellation, or the end of its time, kills its process group.
 
         What it leaves in the background lives on, and may print. Raises `ExecError` if the way in breaks.

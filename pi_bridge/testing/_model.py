@@ -7,7 +7,7 @@ from typing import Self
 
 import attrs
 
-from pi_bridge.testing._playlist import Playlist, ScriptError
+from pi_bridge.testing._playlist import Playlist, PlaylistError
 from pi_bridge.testing._replay import Replay
 from pi_bridge.testing._request import Request
 from pi_bridge.testing._server import Server
@@ -86,7 +86,7 @@ class ScriptedModel:
         self._server.close()
         if failure is None:
             return
-        cause = failure if isinstance(failure, ScriptError) else f"the script raised {failure!r}"
+        cause = failure if isinstance(failure, PlaylistError) else f"the script raised {failure!r}"
         if error is None:
             raise AssertionError(f"ScriptedModel: {cause}") from failure
         error.add_note(f"ScriptedModel: {cause}")
@@ -98,7 +98,7 @@ class ScriptedModel:
         except BaseException as error:  # pytest.fail() raises no Exception
             self._fail(error)
             # Fixed words: clients decide from an error's text whether to try again.
-            cause = "ran out" if isinstance(error, ScriptError) else "raised an exception"
+            cause = "ran out" if isinstance(error, PlaylistError) else "raised an exception"
             return Fault(400, f"ScriptedModel: the script {cause}.")
 
     def _fail(self, error: BaseException | None) -> None:

@@ -7,7 +7,7 @@ from pi_bridge.testing._request import Json, Request
 from pi_bridge.testing._steps import Fault, Reply, Step, expand
 
 
-class ScriptError(Exception):
+class PlaylistError(Exception):
     """The script has no step for a request, or has steps that were never asked for."""
 
 
@@ -23,7 +23,7 @@ class Playlist:
         with self._lock:
             place = self._place(request)
             if place >= len(self._steps):
-                raise ScriptError(
+                raise PlaylistError(
                     f"the script ran out: it has {len(self._steps)} step(s), and a session asked for "
                     f"another after {request.messages[-1:]!r:.500}"
                 )

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import attrs
 
 from pi_bridge.testing._formats import completion
-from pi_bridge.testing._playlist import ScriptError
+from pi_bridge.testing._playlist import PlaylistError
 from pi_bridge.testing._request import Json, Request
 from pi_bridge.testing._steps import Call, Reply
 from pi_bridge.types._chat import as_answer, as_chat, branch, is_answer, sees_images, uncompacted
@@ -93,14 +93,14 @@ class Replay:
             self._reached[recording] = max(self._reached[recording], at)
             return _reply_of(paths.moved(recording.answers[at]))
         furthest = max(departures)
-        raise ScriptError(
+        raise PlaylistError(
             f"the conversation departs from the record at message {furthest.at}: {furthest.words}"
         )
 
-    def unplayed(self) -> ScriptError | None:
+    def unplayed(self) -> PlaylistError | None:
         for recording in itertools.filterfalse(self._is_played, self.recordings):
             left = sum(at > self._reached[recording] for at in recording.answers)
-            return ScriptError(
+            return PlaylistError(
                 f"the run ended with {left} of the record's {len(recording.answers)} answer(s) left"
             )
         return None

@@ -370,7 +370,7 @@ class ReportingOptions(TypedDict, total=False):
     ]
 
 
-class AgentOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingOptions, total=False):
+class CommonOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingOptions, total=False):
     """The options of every agent, except those that `PiSession` takes by position."""
 
     inherit_env: InheritEnv
@@ -411,7 +411,7 @@ class AgentOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingOp
     ]
 
 
-class Options(PromptOptions, AgentOptions, total=False):
+class Options(PromptOptions, CommonOptions, total=False):
     """What a session, a pool or a task accepts."""
 
     cwd: Cwd
@@ -460,7 +460,7 @@ class SessionOptions(Options, OwnJournalOptions, total=False):
     """The keyword arguments of `open_session`."""
 
 
-class KeywordOptions(AgentOptions, OwnJournalOptions, total=False):
+class KeywordOptions(CommonOptions, OwnJournalOptions, total=False):
     """The options that `PiSession` takes only by keyword."""
 
 

@@ -27,7 +27,7 @@ _ROLES = {
 _BLOCKS = {"text": _having(text=str), "toolCall": _having(id=str, name=str)}
 
 
-class History(list[Entry]):
+class SnapshotHistory(list[Entry]):
     """A snapshot's entries, with what its agent had changed in its workspace."""
 
     diff: str | None = None
@@ -41,7 +41,7 @@ def to_snapshot(entries: Sequence[Entry], diff: str | None = None) -> dict[str, 
     return {"format": FORMAT, "version": VERSION, "entries": _copy(entries), "diff": diff}
 
 
-def from_snapshot(snapshot: Mapping[str, Any]) -> History:
+def from_snapshot(snapshot: Mapping[str, Any]) -> SnapshotHistory:
     """Version 1 differs only in having no diff."""
     version, entries, diff = snapshot.get("version"), snapshot.get("entries"), snapshot.get("diff")
     if isinstance(version, int) and version > VERSION:
@@ -50,7 +50,7 @@ def from_snapshot(snapshot: Mapping[str, Any]) -> History:
     if not is_ours or not isinstance(entries, list) or not entries or not isinstance(diff, str | None):
         raise ValueError("resume must be a session file, or a snapshot as `snapshot()` returned it")
     check_entries([(f"snapshot entry {number}", entry) for number, entry in enumerate(entries, 1)])
-    history = History(_copy(entries))
+    history = SnapshotHistory(_copy(entries))
     history.diff = diff
     return history
 

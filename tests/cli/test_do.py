@@ -160,7 +160,7 @@ def test_what_is_kept_is_bounded_and_clean_removes_what_is_old(do, scripted, mon
 
     old = next(each for each in paused_environments() if each.key.startswith(kept._PREFIX))
     os.utime(old.path, (time.time() - 2 * kept.DAY,) * 2)
-    assert (main(["clean"]), count(), kept.Kept(old.key).conversation.exists()) == (0, 1, False)
+    assert (main(["clean"]), count(), kept.PausedWork(old.key).conversation.exists()) == (0, 1, False)
 
 
 def test_json_has_the_outcome_of_a_check_that_passed_at_the_second_attempt(do, scripted, capsys):

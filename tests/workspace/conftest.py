@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pi_bridge._workspace.copy import create
-from pi_bridge._workspace.folder import Folder
+from pi_bridge._workspace.folder import TrackedFolder
 from pi_bridge._workspace.remote import send
 from pi_bridge._workspace.spec import Workspace
 from tests.support import needs
@@ -68,7 +68,7 @@ def either(request, marked, tmp_path, stores):
             return (folder := marked(files=files)), folder.path
         copy = create(Workspace(files=files), tmp_path)
         send(copy.path, shell := shell_in(f"{copy.path} there", program))
-        remote = Folder(shell, None, Path(tempfile.mkdtemp(dir=stores), "baseline"), copy)
+        remote = TrackedFolder(shell, None, Path(tempfile.mkdtemp(dir=stores), "baseline"), copy)
         remote.mark()
         return remote, Path(shell.path)
 

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from pi_bridge import WorkspaceError
-from pi_bridge._workspace.folder import Folder
-from pi_bridge._workspace.remote import Shell
+from pi_bridge._workspace.folder import TrackedFolder
+from pi_bridge._workspace.remote import FolderShell
 
 
 def patch_paths(patch):
@@ -34,10 +34,10 @@ def shell_in(path, program=("/bin/sh",)):
             raise WorkspaceError(done.stderr.decode())
         stdout.write(done.stdout)
 
-    return Shell(run, str(path))
+    return FolderShell(run, str(path))
 
 
-class Local(Folder):
+class Local(TrackedFolder):
     """A folder on this machine, with its baseline under `parent`."""
 
     def __init__(self, path, parent, copy=None):

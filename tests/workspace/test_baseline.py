@@ -13,7 +13,7 @@ import pytest
 from pi_bridge import Environment, Workspace
 from pi_bridge._workspace import objects, template
 from pi_bridge._workspace.files import write_files
-from pi_bridge._workspace.folder import Folder
+from pi_bridge._workspace.folder import TrackedFolder
 from pi_bridge._workspace.template import drop_templates
 from pi_bridge.errors import WorkspaceError
 from tests.workspace.support import patch_paths, shell_in
@@ -122,7 +122,7 @@ def saved(request, tmp_path):
 
 def loaded(saved):
     work = saved.with_name("work")
-    folder = Folder(shell_in(work), work, saved)
+    folder = TrackedFolder(shell_in(work), work, saved)
     folder.load()
     return folder
 

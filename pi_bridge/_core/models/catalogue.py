@@ -22,7 +22,7 @@ _LOOKUP_SECONDS = 60
 _loading = threading.Lock()  # or a hundred tasks would start a hundred processes
 
 
-class Listing(msgspec.Struct):
+class ProviderListing(msgspec.Struct):
     """One provider of the catalogue."""
 
     key_variables: tuple[str, ...]
@@ -32,7 +32,7 @@ class Listing(msgspec.Struct):
     models: list[Entry]
 
 
-def load(pi_config: str | None = None) -> dict[str, Listing]:
+def load(pi_config: str | None = None) -> dict[str, ProviderListing]:
     """The catalogue by provider, with the changes that a Pi folder makes to it."""
     if pi_config is None:
         with _loading:
@@ -42,7 +42,7 @@ def load(pi_config: str | None = None) -> dict[str, Listing]:
         return _configured(folder, changes.exists() and changes.stat().st_mtime_ns)
 
 
-def listing_of(provider: str, pi_config: str | None) -> Listing:
+def listing_of(provider: str, pi_config: str | None) -> ProviderListing:
     listings = load(pi_config)
     if provider not in listings:
         raise ValueError(f"provider: Pi knows no provider {provider!r}. {suggest(provider, listings)}")
@@ -65,19 +65,19 @@ def log_in(pi_config: str, provider: str, model: str, rejected: str) -> dict[str
 
 
 @functools.lru_cache(maxsize=1)
-def _built_in(_named_pi: str | None) -> dict[str, Listing]:
+def _built_in(_named_pi: str | None) -> dict[str, ProviderListing]:
     runtime = find_runtime()
     script = _script(runtime)
     # The last two arguments only keep the remembered answer from outliving Pi or the script.
     arguments = (script, "catalogue", runtime.pi, "", runtime.pi_version, script.stat().st_mtime_ns)
     if not (answer := ask(runtime.home, runtime.node, *map(str, arguments))):
         raise SetupError(f"Cannot read the catalogue of models from the Pi in {runtime.pi}.")
-    return msgspec.json.decode(answer, type=dict[str, Listing])
+    return msgspec.json.decode(answer, type=dict[str, ProviderListing])
 
 
 @functools.lru_cache(maxsize=4)
-def _configured(folder: Path, _modified: object) -> dict[str, Listing]:
-    return msgspec.json.decode(_look_up("catalogue", folder), type=dict[str, Listing])
+def _configured(folder: Path, _modified: object) -> dict[str, ProviderListing]:
+    return msgspec.json.decode(_look_up("catalogue", folder), type=dict[str, ProviderListing])
 
 
 def _folder(pi_config: str) -> Path:

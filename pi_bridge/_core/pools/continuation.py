@@ -18,7 +18,7 @@ from pi_bridge._core.sinks.journal.task_writer import TaskWriter
 from pi_bridge._core.sinks.journal.writer import JournalWriter
 from pi_bridge._environment import progress
 from pi_bridge._environment.dotenv import dotenv_secrets
-from pi_bridge._environment.environment import Environment, EnvironmentSpec
+from pi_bridge._environment.environment import EnvironmentSpec, LiveEnvironment
 from pi_bridge._environment.place import original_of
 from pi_bridge._secrets import Masks, UnknownSecretError
 from pi_bridge._secrets.keys import keys_in
@@ -50,7 +50,7 @@ class Continuation:
         self._writer = TaskWriter(journal, parts, subagent=parent is not None)
         self._digest = digest(parts)
         self._has_prompt = task._prompt.text is not None
-        self._shared: Environment | None = None
+        self._shared: LiveEnvironment | None = None
         self._earlier_processes: set[int] = set()
 
     @property
@@ -59,7 +59,7 @@ class Continuation:
         past = self._writer.past
         return past.end if past and past.finished else None
 
-    async def fits(self, environment: Environment) -> bool:
+    async def fits(self, environment: LiveEnvironment) -> bool:
         """Whether the environment's files are as the log has left them."""
         past = self._writer.past
         if not past or not self._writer.durable or past.start.environment != environment.id:
@@ -72,7 +72,7 @@ class Continuation:
         past = self._writer.past
         return attrs.evolve(self._settings, resume=past.entries) if past else self._settings
 
-    async def open(self, given: Environment | None) -> None:
+    async def open(self, given: LiveEnvironment | None) -> None:
         """Give the run what was done of it before. Call `close` even if this fails."""
         if journal_subagent := self._run.records.journal_subagent:
             self._key = journal_subagent(f"{self._key} {self._digest}")
@@ -92,7 +92,7 @@ class Continuation:
         """The task's own environment, kept on disk if its files would otherwise go with it."""
         return attrs.evolve(spec, key=f"{self._journal.identity} {self._key!r}") if spec.owns_files else spec
 
-    async def enter(self, environment: Environment) -> None:
+    async def enter(self, environment: LiveEnvironment) -> None:
         """Choose between continuing in this environment and starting again."""
         if self._writer.past and environment.spec.owns_files and not await self.fits(environment):
             advice = f" {_KEEP}" if environment.spec.key is None else ""
@@ -105,7 +105,7 @@ class Continuation:
             self._shared, self._writer.ends_at_once = environment, True
             self._earlier_processes = {process.pid for process in await environment.backend.processes()}
 
-    def repair(self, conversation: Conversation, environment: Environment) -> None:
+    def repair(self, conversation: Conversation, environment: LiveEnvironment) -> None:
         """Tell the agent what the stop has cost it."""
         if past := self._writer.past:
             still_running = past.start.environment == environment.id and not environment.resumed

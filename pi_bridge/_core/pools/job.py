@@ -26,8 +26,8 @@ from pi_bridge._core.sinks.journal.writer import JournalWriter
 from pi_bridge._core.spec import secrets_of
 from pi_bridge._core.supervisor import Managed, Supervisor
 from pi_bridge._core.workers.fleet import Lease
-from pi_bridge._environment.environment import Environment
-from pi_bridge._workspace.history import History
+from pi_bridge._environment.environment import LiveEnvironment
+from pi_bridge._workspace.history import GitHistory
 from pi_bridge.errors import BridgeError, ExecError, SetupError, WorkspaceError
 from pi_bridge.types import RetryEvent, RunningTask, RunResult, Task
 from pi_bridge.types._settings import Settings
@@ -50,7 +50,7 @@ class JobContext:
     journal: JournalWriter | None
 
 
-class Job(Managed):
+class PoolJob(Managed):
     """Made on any thread; `submit` and all the rest belong to the loop."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Job(Managed):
         """Whether it came from a thread that one of the pool's tools may have started."""
         self.error: Exception | None = None
         """Why it could not be run. Its result says the same."""
-        self.on_done: list[Callable[[Job], None]] = []
+        self.on_done: list[Callable[[PoolJob], None]] = []
         self._shared, self.settings, self._parent = context, settings, parent
         self._queue = parent.queue if parent else context.queue
         self._on_event = task._on_event or context.on_event
@@ -80,9 +80,9 @@ class Job(Managed):
         self._context = contextvars.copy_context()
         self._scope = trio.CancelScope()
         self._given: ManagedEnvironment | None = settings.environment._core if settings.environment else None
-        self._own: Environment | None = None
+        self._own: LiveEnvironment | None = None
         self._diff: str | None = None
-        self._history: History | None = None
+        self._history: GitHistory | None = None
         self._cwd = (
             settings.environment.cwd if settings.environment else None if settings.workspace else settings.cwd
         )
@@ -244,7 +244,7 @@ class Job(Managed):
             continuation.repair(session.conversation, environment)
         return session
 
-    async def _open_environment(self, secrets: set[str]) -> Environment:
+    async def _open_environment(self, secrets: set[str]) -> LiveEnvironment:
         spec, continuation = own_spec(self.settings, secrets, private=True), self._continuation
         spec = continuation.keyed(spec) if continuation else spec
         while True:

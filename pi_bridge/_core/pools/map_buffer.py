@@ -9,7 +9,7 @@ from typing import Any
 
 import trio
 
-from pi_bridge._core.pools.job import Job
+from pi_bridge._core.pools.job import PoolJob
 from pi_bridge._core.pools.pool import Pool
 from pi_bridge._core.runs.subagents import parent_at
 from pi_bridge._core.supervisor import wait_shielded
@@ -29,7 +29,7 @@ class MapBuffer:
     reading, and is raised only after the results of all that was read.
     """
 
-    def __init__(self, pool: Pool, prepare: Callable[[AnyTask], Job], *, ordered: bool) -> None:
+    def __init__(self, pool: Pool, prepare: Callable[[AnyTask], PoolJob], *, ordered: bool) -> None:
         self.results: deque[RunResult[Any]] = deque()
         self.error: Exception | None = None
         self._pool, self._prepare, self._ordered = pool, prepare, ordered
@@ -37,8 +37,8 @@ class MapBuffer:
         self._reading = True
         self._pulling = False
         self._read = self._ended = self._handed_back = 0
-        self._held: OrderedDict[Job, None] = OrderedDict()
-        self._done: list[Job] = []
+        self._held: OrderedDict[PoolJob, None] = OrderedDict()
+        self._done: list[PoolJob] = []
         self._progress = trio.lowlevel.ParkingLot()
         self._pull_scope = trio.CancelScope()
 
@@ -89,7 +89,7 @@ class MapBuffer:
         return max(0, most - self._read) if self._reading else 0
 
     async def _read_from(self, source: AsyncIterator[AnyTask]) -> None:
-        async def pull() -> list[Job]:
+        async def pull() -> list[PoolJob]:
             async for task in source:
                 return [self._prepare(task)]
             return []
@@ -110,7 +110,7 @@ class MapBuffer:
     def _stop_reading(self, error: Exception | None = None) -> None:
         self._reading, self.error = False, self.error or error
 
-    def _submit(self, job: Job) -> None:
+    def _submit(self, job: PoolJob) -> None:
         job.on_done.append(self._note)
         self._held[job] = None
         try:
@@ -119,7 +119,7 @@ class MapBuffer:
             job.error = error
             job.begin_close()
 
-    def _note(self, job: Job) -> None:
+    def _note(self, job: PoolJob) -> None:
         self._ended += 1
         if not self._ordered:
             self._done.append(job)

@@ -8,7 +8,7 @@ import trio
 
 from pi_bridge._core.environment import ManagedEnvironment, spec_of
 from pi_bridge._core.models.endpoint import Endpoint
-from pi_bridge._core.pools.job import Job, JobContext
+from pi_bridge._core.pools.job import JobContext, PoolJob
 from pi_bridge._core.pools.lending import SlotLender
 from pi_bridge._core.runs.callbacks import Caller
 from pi_bridge._core.runs.meter import Meter
@@ -78,14 +78,14 @@ class Pool(Supervisor):
             await self.close()
             raise
 
-    def prepare(self, task: str | Task[Any], *, key: str | None = None) -> Job:
+    def prepare(self, task: str | Task[Any], *, key: str | None = None) -> PoolJob:
         """Called from one of this pool's own tools, it makes a sub-agent."""
         task, key = as_task(task), check.optional(check.words)("key", key)
-        job = Job(self.context, task, self.settings.merged(task._options), parent_at(self), key)
+        job = PoolJob(self.context, task, self.settings.merged(task._options), parent_at(self), key)
         job.on_done.append(self._count)
         return job
 
-    async def complete(self, job: Job) -> RunResult[Any]:
+    async def complete(self, job: PoolJob) -> RunResult[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
         job.submit()
         try:
@@ -119,7 +119,7 @@ class Pool(Supervisor):
             restarts=self.fleet.restarts,
             concurrency=self.throttles.concurrency,
             cost=self.budget.spent,
-            tasks=[job.progress for job in list(self.context.queue.running) if isinstance(job, Job)],
+            tasks=[job.progress for job in list(self.context.queue.running) if isinstance(job, PoolJob)],
         )
 
     def set_budget(self, dollars: float | None) -> None:
@@ -128,7 +128,7 @@ class Pool(Supervisor):
     def abort(self, key: str | int | None) -> None:
         # Newest first, so that no queued task starts in the place of an aborted one.
         for job in reversed(list(self.children)):
-            if isinstance(job, Job) and key in (None, job.key):
+            if isinstance(job, PoolJob) and key in (None, job.key):
                 job.begin_close()
 
     async def _shut_down(self) -> None:
@@ -136,5 +136,5 @@ class Pool(Supervisor):
         if self.journal:
             await self.journal.close()
 
-    def _count(self, job: Job) -> None:
+    def _count(self, job: PoolJob) -> None:
         self._completed += job.started

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import trio
 
-from pi_bridge._core.records import Deltas, Record
+from pi_bridge._core.records import Deltas, RunRecord
 from pi_bridge.types import DetailedEvent, ResponseEvent
 
 Item = ResponseEvent | Callable[[], None]
@@ -35,7 +35,7 @@ class EventQueue:
         self.unread.extend(items)
         self._reader.unpark_all()
 
-    def receive(self, record: Record, *, detailed: bool) -> None:
+    def receive(self, record: RunRecord, *, detailed: bool) -> None:
         """Queue the public events of a record."""
         event = record.event
         if isinstance(event, Deltas):

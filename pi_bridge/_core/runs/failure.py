@@ -14,7 +14,7 @@ _jitter = random.Random()  # the program's own seeded sequence stays undisturbed
 
 
 @attrs.frozen(kw_only=True)
-class Failure:
+class RequestFailure:
     kind: FailureKind
     url: str
     message: str
@@ -24,7 +24,7 @@ class Failure:
     permanent: bool = False
 
     @classmethod
-    def of_outage(cls, last: "Failure") -> "Failure":
+    def of_outage(cls, last: "RequestFailure") -> "RequestFailure":
         """The end of an outage that went on too long."""
         message = f"{last.message} The outage went on for longer than outage_seconds."
         return cls(kind="unavailable", url=last.url, message=message, status=last.status, permanent=True)

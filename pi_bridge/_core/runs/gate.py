@@ -10,7 +10,7 @@ import trio
 
 from pi_bridge._core.models.endpoint import Endpoint
 from pi_bridge._core.runs.clock import Clock
-from pi_bridge._core.runs.failure import Failure
+from pi_bridge._core.runs.failure import RequestFailure
 from pi_bridge._core.runs.outage import Outage
 from pi_bridge._core.runs.throttle import Outcome, Throttle
 from pi_bridge._core.workers.frames import Response
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _MAX_FREE_RETRIES = 100
 
 
-class Gate:
+class RequestGate:
     """One run's way to its endpoint.
 
     Args:
@@ -39,7 +39,7 @@ class Gate:
         announce: Callable[[RetryEvent], None],
         set_step: Callable[[str], None],
     ) -> None:
-        self.failure: Failure | None = None
+        self.failure: RequestFailure | None = None
         """Of the last request, if it failed."""
         self.outlasted = False
         """Whether that failure is an outage which went on past its limit."""
@@ -102,7 +102,7 @@ class Gate:
                     if await outage.wait(self):
                         self._probing = True
                 if outage.expired and not self._probing:
-                    self.failure, self.outlasted = Failure.of_outage(cause), True
+                    self.failure, self.outlasted = RequestFailure.of_outage(cause), True
                     return False
             if throttle.limit < math.inf and not self._probing:
                 self._set_step("waiting: the endpoint limits the rate of requests")
@@ -117,14 +117,14 @@ class Gate:
         try:
             await self._wait(endpoint.renew())
         except ValueError as error:
-            self.failure = Failure(kind="unauthorized", url=endpoint.address[0], message=str(error))
+            self.failure = RequestFailure(kind="unauthorized", url=endpoint.address[0], message=str(error))
             return False
         return True
 
     def leave(self, response: Response | None = None) -> None:
         """A permit ends with the response, before any tool runs."""
         if response is not None:
-            self.failure = Failure(**response.failure) if response.failure else None
+            self.failure = RequestFailure(**response.failure) if response.failure else None
             self.held_up += response.silence
         if self._permits:
             throttle, permit, since = self._permits.popleft()
@@ -152,7 +152,7 @@ class Gate:
         if not (failure := self.failure):
             return "other"
         if failure.may_be_outage and outage.expired and self._probing:
-            self.failure, self.outlasted = Failure.of_outage(failure), True
+            self.failure, self.outlasted = RequestFailure.of_outage(failure), True
         elif failure.may_be_outage and outage.covered:
             self._failing_since = min(self._failing_since, now)
             self._own_failure = outage.note_failure(self, failure, self._failing_since)
@@ -161,7 +161,7 @@ class Gate:
             self.held_up += now - since
         return "rate_limited" if failure.rate_limited else "other"
 
-    async def _renew_rejected(self, endpoint: Endpoint, failure: Failure) -> bool:
+    async def _renew_rejected(self, endpoint: Endpoint, failure: RequestFailure) -> bool:
         """Whether there are other credentials to try."""
         try:
             # A cloud's client asks its chain of credentials anew for each request.
@@ -174,7 +174,7 @@ class Gate:
         self._announce(RetryEvent(self._tries, str(failure)))
         return True
 
-    async def _spend_retry(self, failure: Failure, throttle: Throttle) -> bool:
+    async def _spend_retry(self, failure: RequestFailure, throttle: Throttle) -> bool:
         if failure.rate_limited and self._tries <= _MAX_FREE_RETRIES:
             self._refusals += 1
         else:
@@ -186,7 +186,7 @@ class Gate:
         self._answers_seen = throttle.answers
         return self._spent + self._refusals <= self._retries
 
-    async def _pause(self, failure: Failure) -> None:
+    async def _pause(self, failure: RequestFailure) -> None:
         self._announce(RetryEvent(self._tries, str(failure)))
         self._set_step(f"waiting: {failure}")
         # The tries of an outage that has ended say nothing about this failure.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import trio
 
-from pi_bridge._core.runs.failure import Failure
+from pi_bridge._core.runs.failure import RequestFailure
 
 _FAILURES_IN_A_ROW = 3
 _TRIES_IN_DOUBT = 7  # with their pauses, one to two minutes
@@ -21,7 +21,7 @@ class Outage:
     """
 
     def __init__(self, limit: float, changed: Callable[[], None]) -> None:
-        self.cause: Failure | None = None
+        self.cause: RequestFailure | None = None
         """The latest failure, while an outage is being waited out."""
         self.expired = False
         """Whether an outage has outlasted the limit, and nothing has been answered since."""
@@ -50,7 +50,7 @@ class Outage:
         self._witnesses.clear()
         self._end()
 
-    def note_failure(self, run: object, failure: Failure, failing_since: float) -> bool:
+    def note_failure(self, run: object, failure: RequestFailure, failing_since: float) -> bool:
         """Count a failure of a request that first failed then. Returns whether it is the run's own."""
         now = trio.current_time()
         if not self._failures:

@@ -30,7 +30,7 @@ from pi_bridge._core.runs.content import describe
 from pi_bridge._core.runs.details import event_of, step_of
 from pi_bridge._core.runs.events import EventQueue
 from pi_bridge._core.runs.exchange import Exchange
-from pi_bridge._core.runs.gate import Gate
+from pi_bridge._core.runs.gate import RequestGate
 from pi_bridge._core.runs.hooks import Hooks
 from pi_bridge._core.runs.meter import Meter
 from pi_bridge._core.runs.subagents import SubagentScope
@@ -106,7 +106,7 @@ class Run:
         self.meter = Meter(limits, supervisor.budget, parent.meter if parent else None)
         self.calls = Calls(settings, prompt.output if prompt else None, caller)
         self.hooks = Hooks(settings, self.calls, caller)
-        self.gate = Gate(settings.retries, self.meter.clock, self.emit, self.set_step)
+        self.gate = RequestGate(settings.retries, self.meter.clock, self.emit, self.set_step)
         self.endpoint: Endpoint | None = None
         self.fallbacks: list[Endpoint] = []
         """Those that it has not tried yet."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from pi_bridge._environment.environment import Environment
+from pi_bridge._environment.environment import LiveEnvironment
 from pi_bridge._environment.place import point_venvs
 from pi_bridge._threads import off_loop
 from pi_bridge._workspace.files import trying_to
@@ -22,7 +22,7 @@ def settings_at(checkpoint: Checkpoint, parent: Settings, changes: Mapping[str, 
         raise ValueError(
             f"a fork at a checkpoint takes no {place}: it works in a copy of the checkpoint's files"
         )
-    source: Environment = checkpoint._environment
+    source: LiveEnvironment = checkpoint._environment
     workspace, sandbox = source.spec.workspace, changes.get("sandbox", source.spec.sandbox)
     # A container's image brings the folder with it.
     if not workspace and not (source.spec.owns_files and sandbox == source.spec.sandbox):
@@ -33,8 +33,8 @@ def settings_at(checkpoint: Checkpoint, parent: Settings, changes: Mapping[str, 
     return attrs.evolve(parent, environment=None).merged({**changes, **copied})
 
 
-async def copy_files(environment: Environment, checkpoint: Checkpoint) -> None:
-    source: Environment = checkpoint._environment
+async def copy_files(environment: LiveEnvironment, checkpoint: Checkpoint) -> None:
+    source: LiveEnvironment = checkpoint._environment
     await environment.checkpoints.copy(source.checkpoints, checkpoint._name)
     old, new = Path(source.backend.cwd), Path(environment.backend.cwd)
     if old != new == environment.backend.host_folder:  # or its tests would run the original's code
@@ -42,9 +42,9 @@ async def copy_files(environment: Environment, checkpoint: Checkpoint) -> None:
             await off_loop(partial(point_venvs, new, old))
 
 
-async def fill(environment: Environment, checkpoint: Checkpoint) -> None:
+async def fill(environment: LiveEnvironment, checkpoint: Checkpoint) -> None:
     """Give a fork's new environment its files and its baseline."""
-    source: Environment = checkpoint._environment
+    source: LiveEnvironment = checkpoint._environment
     await copy_files(environment, checkpoint)
     if source.tree.has_baseline:
         await environment.tree.copy_baseline(source.tree)
@@ -52,7 +52,7 @@ async def fill(environment: Environment, checkpoint: Checkpoint) -> None:
         await environment.set_baseline()
 
 
-def told_of_move(settings: Settings, checkpoint: Checkpoint, environment: Environment) -> Settings:
+def told_of_move(settings: Settings, checkpoint: Checkpoint, environment: LiveEnvironment) -> Settings:
     """Otherwise the model would go on using the original's path, which its conversation is full of."""
     old, new = checkpoint._environment.backend.cwd, environment.backend.cwd
     note = f"The files of {old} have been copied to {new}. Use only the copy, whatever earlier messages say."

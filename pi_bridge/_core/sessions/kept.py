@@ -18,8 +18,8 @@ from pi_bridge._core.sinks.journal.session_log import SessionLog, environment_ke
 from pi_bridge._core.sinks.journal.state import Attempt, TaskState
 from pi_bridge._core.supervisor import Supervisor
 from pi_bridge._environment import progress
-from pi_bridge._environment.environment import Environment, EnvironmentSpec
-from pi_bridge._environment.store import Kept
+from pi_bridge._environment.environment import EnvironmentSpec, LiveEnvironment
+from pi_bridge._environment.store import KeyedFolder
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import BridgeError, JournalError, PiError, WorkspaceError
 from pi_bridge.types import Checkpoint, RetryEvent
@@ -65,7 +65,7 @@ async def discard(journal: Path, key: str) -> None:
 async def _erase(log: SessionLog) -> None:
     """The files go first, since only the log leads to them."""
     if header := log.header():
-        await off_loop((await Kept.claim(environment_key(header))).remove)
+        await off_loop((await KeyedFolder.claim(environment_key(header))).remove)
     log.clear()
 
 
@@ -166,7 +166,7 @@ class KeptSession(Session):
                 f"The session {self._log.key!r} began with {began}. Open it as it began, or use another key."
             )
 
-    async def _check_files(self, environment: Environment, past: Attempt) -> None:
+    async def _check_files(self, environment: LiveEnvironment, past: Attempt) -> None:
         """The conversation speaks of its files, so it goes on in no others."""
         if not environment.spec.owns_files or self.settings.environment:
             return

@@ -5,7 +5,7 @@ from typing import Any
 
 from pi_bridge._core.history.conversation import Conversation
 from pi_bridge._core.runs.run import Run
-from pi_bridge._workspace.history import History
+from pi_bridge._workspace.history import GitHistory
 from pi_bridge.types import RunResult
 
 
@@ -16,7 +16,7 @@ def result_of(
     id: str | int,
     cwd: Path | None,
     diff: str | None = None,
-    history: History | None = None,
+    history: GitHistory | None = None,
     recoveries: int = 0,
 ) -> RunResult[Any]:
     assert run.reason

@@ -21,8 +21,8 @@ from pi_bridge._core.sessions.worker_session import WorkerSession
 from pi_bridge._core.supervisor import Managed, Supervisor, wait_shielded
 from pi_bridge._core.workers.fleet import Lease
 from pi_bridge._core.workers.frames import Enqueue
-from pi_bridge._environment.environment import Environment, EnvironmentSpec
-from pi_bridge._workspace.history import History
+from pi_bridge._environment.environment import EnvironmentSpec, LiveEnvironment
+from pi_bridge._workspace.history import GitHistory
 from pi_bridge.errors import (
     BridgeError,
     CompactionError,
@@ -62,7 +62,7 @@ class Session(Managed):
         self._origin = origin
         self._rewinding = self._has_left = False
         self._last_diff: str | None = None
-        self._last_history: History | None = None
+        self._last_history: GitHistory | None = None
         self._session = WorkerSession(supervisor.fleet, settings, secrets or set())
         self._opening = trio.CancelScope()
         self._changing = trio.Lock()
@@ -306,7 +306,7 @@ class Session(Managed):
         spec = own_spec(self.settings, self._session.secrets, private=False)
         return attrs.evolve(spec, private=not spec.owns_files)
 
-    async def _enter(self) -> Environment:
+    async def _enter(self) -> LiveEnvironment:
         if shared := self.settings.environment:
             self._environment = shared._core
         else:

@@ -9,12 +9,12 @@ from pi_bridge._core import spec
 from pi_bridge._core.history.conversation import Conversation
 from pi_bridge._core.models.endpoint import Endpoint
 from pi_bridge._core.runs.run import Run
-from pi_bridge._core.sessions.access import Access
+from pi_bridge._core.sessions.commands import CommandRunner
 from pi_bridge._core.sessions.result import result_of
 from pi_bridge._core.workers import frames
 from pi_bridge._core.workers.channel import SessionChannel
 from pi_bridge._core.workers.fleet import Fleet, Lease
-from pi_bridge._environment.environment import Environment
+from pi_bridge._environment.environment import LiveEnvironment
 from pi_bridge.errors import PiError
 from pi_bridge.types import ExecResult, Usage
 from pi_bridge.types._settings import Settings
@@ -27,7 +27,7 @@ _OPEN_SECONDS = 180
 class WorkerSession:
     endpoint: Endpoint
     channel: SessionChannel
-    environment: Environment
+    environment: LiveEnvironment
 
     def __init__(self, fleet: Fleet, settings: Settings, secrets: set[str]) -> None:
         """`secrets` are withheld and masked besides its own."""
@@ -42,7 +42,7 @@ class WorkerSession:
         self._opened = False
         self._serving: Endpoint | None = None
         """The one that the worker asks: `endpoint`, or a fallback of it."""
-        self._access: Access | None = None
+        self._commands: CommandRunner | None = None
 
     @property
     def cwd(self) -> Path:
@@ -58,7 +58,7 @@ class WorkerSession:
         self.endpoint = endpoint
         self.secrets |= spec.secrets_of(self.settings, endpoint)
 
-    async def open(self, environment: Environment) -> None:
+    async def open(self, environment: LiveEnvironment) -> None:
         """Load or begin the conversation, in an environment that is open."""
         self.environment = environment
         if spec.has_host_code(self.settings):
@@ -77,13 +77,13 @@ class WorkerSession:
             lease.worker, self.secrets, self.environment.masks, self._mirror
         )
         channel.started_processes = bool(self.settings.mcp_servers)
-        access = Access(
+        commands = CommandRunner(
             self.environment, self.settings.subfolder, channel, self._note_refused, self._stop_run
         )
-        channel.server = self._access = access
+        channel.server = self._commands = commands
         secrets = spec.secrets_spec(self.settings, self.endpoint, self.secrets, self.environment.masks)
-        access.set_variables(self.settings.env, secrets["env"])
-        environment = await access.describe(await spec.search_programs(self.settings))
+        commands.set_variables(self.settings.env, secrets["env"])
+        environment = await commands.describe(await spec.search_programs(self.settings))
         opening = frames.Open(
             self.settings.for_worker()
             | {
@@ -110,21 +110,21 @@ class WorkerSession:
         if lease := self._lease:
             self._lease = None
             with trio.CancelScope(shield=True):
-                assert self._access
+                assert self._commands
                 if not self._opened:
-                    await self._access.close()
+                    await self._commands.close()
                 # A worker that only waits for this session to open is quicker to end than to ask.
                 if self._opened or self._fleet.outlives(lease):
                     await self.channel.close(opened=self._opened)
-                await self._access.close()
+                await self._commands.close()
                 await self._fleet.release(lease)
 
     async def configure(self, settings: Settings, endpoint: Endpoint) -> None:
         """Change the model, keeping the history."""
         self.secrets |= spec.secrets_of(settings, endpoint)
         await self._serve(settings, endpoint)
-        assert self._access
-        self._access.set_variables(settings.env, spec.variables_of(settings, self.secrets))
+        assert self._commands
+        self._commands.set_variables(settings.env, spec.variables_of(settings, self.secrets))
         self.settings, self.endpoint = settings, endpoint
         if self.run:
             self.run.endpoint = self.endpoint
@@ -158,10 +158,10 @@ class WorkerSession:
                 return
 
     async def exec(self, command: str, timeout: float | None = None) -> ExecResult:
-        assert self._access
+        assert self._commands
         self.channel.check()
         worker = self.channel.worker
-        result = await self._access.exec(command, timeout)
+        result = await self._commands.exec(command, timeout)
         if not worker.alive:  # and so the command may have been killed
             await worker.gone.wait()
         self.channel.check()
@@ -170,8 +170,8 @@ class WorkerSession:
         return result
 
     def abort_commands(self) -> None:
-        if self._access:
-            self._access.abort_execs()
+        if self._commands:
+            self._commands.abort_execs()
 
     def _stop_run(self, cause: str) -> None:
         """An agent whose sandbox has failed could only waste tokens."""

@@ -44,7 +44,7 @@ class Spans:
         self._unsent: list[Message] = []
         self._error: str | None = None
 
-    def receive(self, record: records.Record) -> None:
+    def receive(self, record: records.RunRecord) -> None:
         event, now = record.event, _nanoseconds(record.time)
         match event:
             case records.Started():

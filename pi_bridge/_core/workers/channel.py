@@ -27,7 +27,7 @@ class Listener(Protocol):
     def disconnect(self) -> None: ...
 
 
-class Server(Protocol):
+class ScriptHandler(Protocol):
     """The session's way into its environment. Neither method may wait."""
 
     def receive(self, frame: frames.EnvironmentFrame) -> None: ...
@@ -42,7 +42,7 @@ class SessionChannel:
         self.worker, self.secrets, self.masks = worker, secrets, masks
         self.mark = worker.marks.take()
         self.listener: Listener | None = None
-        self.server: Server | None = None
+        self.server: ScriptHandler | None = None
         self.error = worker.death
         self.started_processes = False
         """Whether the worker starts any for it, as it does for MCP servers. They bear `mark`."""

@@ -11,7 +11,7 @@ import trio
 
 from pi_bridge import _os
 from pi_bridge._core.workers.framelog import FrameLog
-from pi_bridge._core.workers.process import Process
+from pi_bridge._core.workers.process import WorkerProcess
 from pi_bridge._core.workers.worker import Worker
 from pi_bridge._environment.scratch import Scratch
 from pi_bridge._runtime import find_runtime
@@ -46,7 +46,7 @@ class Fleet:
         self.failure: BridgeError | None = None
         self._workers: dict[Worker, None] = {}
         self._shared: dict[Worker, trio.Event] = {}
-        """Each with the event that tells its keeper to start the next."""
+        """Each with the event that tells its `_keep_one` task to start the next."""
         self._keeping = trio.CancelScope()
         self._kept: trio.Event | None = None
         self._vacancy = trio.lowlevel.ParkingLot()
@@ -128,9 +128,9 @@ class Fleet:
         assert self._kept is not None
         try:
             with self._keeping:
-                async with trio.open_nursery() as keepers:
+                async with trio.open_nursery() as nursery:
                     for _ in range(self.size):
-                        keepers.start_soon(self._keep_one)
+                        nursery.start_soon(self._keep_one)
         finally:
             self.failure = self.failure or BridgeError("The pool is closed.")
             self._vacancy.unpark_all()
@@ -173,7 +173,7 @@ class Fleet:
                 raise SetupError(f"Cannot start a worker: {error}") from error
             log = FrameLog()
             try:
-                worker = Worker(Process(runtime, shared=shared), log)
+                worker = Worker(WorkerProcess(runtime, shared=shared), log)
             except SetupError:
                 log.close()
                 raise

@@ -15,7 +15,7 @@ _TAIL_BYTES = 8 * 1024
 _EXIT_POLL_SECONDS = 0.003
 
 
-class Process:
+class WorkerProcess:
     def __init__(self, runtime: Runtime, *, shared: bool) -> None:
         self._child, self.socket, self.temp, self.marks, self._registered = launch(runtime, shared=shared)
         assert self._child.stdout

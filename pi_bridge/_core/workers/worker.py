@@ -11,7 +11,7 @@ import trio
 from pi_bridge._core.workers import frames, protocol
 from pi_bridge._core.workers.framelog import FrameLog
 from pi_bridge._core.workers.frames import Frame
-from pi_bridge._core.workers.process import Process, describe_exit
+from pi_bridge._core.workers.process import WorkerProcess, describe_exit
 from pi_bridge._secrets import Masks
 from pi_bridge._secrets.keys import mask
 from pi_bridge.errors import BridgeError, PiError, SetupError
@@ -35,7 +35,7 @@ class Receiver(Protocol):
 
 
 class Worker:
-    def __init__(self, process: Process, log: FrameLog) -> None:
+    def __init__(self, process: WorkerProcess, log: FrameLog) -> None:
         self.pid, self.marks, self.temp = process.pid, process.marks, process.temp
         self.channels: dict[int, Receiver] = {}
         self.load: Counter[str] = Counter()

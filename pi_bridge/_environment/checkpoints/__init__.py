@@ -26,8 +26,8 @@ import trio
 from msgspec.structs import replace
 
 from pi_bridge._environment.checkpoints import archives
-from pi_bridge._environment.checkpoints.folder import ROOT, Folder, Listing, TooLargeError
-from pi_bridge._environment.checkpoints.store import Entries, Entry, Saved, Store, digest, missing
+from pi_bridge._environment.checkpoints.folder import ROOT, FolderListing, SandboxFolder, TooLargeError
+from pi_bridge._environment.checkpoints.store import Entries, FileEntry, Saved, Store, digest, missing
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import WorkspaceError
 from pi_bridge.sandbox._backend import Backend, ScriptError
@@ -55,7 +55,7 @@ class Checkpoints:
         name = f"checkpoint-{os.urandom(8).hex()}"
         async with self._turn:
             with self._trying_to("save a checkpoint of"):
-                folder = Folder(self._backend, self._backend.cwd)
+                folder = SandboxFolder(self._backend, self._backend.cwd)
                 listing = await folder.list()
                 if listing.folder == "/":
                     raise OSError("that is the whole file system. Give it a workspace or another folder.")
@@ -88,7 +88,7 @@ class Checkpoints:
                 saved = await self._with_store(lambda store: store.find(name))
                 uploads = await self._with_store(lambda store: store.uploads_since(saved.number))
                 # By its real path, since a link that has taken the folder's place may lead anywhere.
-                folder = Folder(self._backend, saved.folder)
+                folder = SandboxFolder(self._backend, saved.folder)
                 await folder.prepare()
                 await folder.remove(uploads)
                 await self._make_equal(folder, await folder.list(), saved.entries, self, ())
@@ -101,7 +101,7 @@ class Checkpoints:
         async with self._turn:
             with self._trying_to("copy a checkpoint to"):
                 saved = await source._with_store(lambda store: store.find(name))
-                folder = Folder(self._backend, await self._real_path())
+                folder = SandboxFolder(self._backend, await self._real_path())
                 await folder.prepare()
                 listing = await folder.list()
                 # A linked worktree's .git is a file that leads to the original's repository.
@@ -146,8 +146,8 @@ class Checkpoints:
 
     async def _make_equal(
         self,
-        folder: Folder,
-        listing: Listing,
+        folder: SandboxFolder,
+        listing: FolderListing,
         wanted: Entries,
         source: "Checkpoints",
         spared: Iterable[bytes],
@@ -190,7 +190,7 @@ class Checkpoints:
         return [_SESSION_FILES]
 
     async def _real_path(self) -> str:
-        return await Folder(self._backend, self._backend.cwd).real_path()
+        return await SandboxFolder(self._backend, self._backend.cwd).real_path()
 
     def _check_room(self, size: int) -> None:
         """A large change is written twice. It is refused before it fills the disk of other tasks."""
@@ -217,22 +217,22 @@ class Checkpoints:
             raise WorkspaceError(f"Cannot {action} {self._backend.cwd}: {cause}") from cause
 
 
-def _is_folder(entry: Entry | None) -> bool:
+def _is_folder(entry: FileEntry | None) -> bool:
     return entry is not None and stat.S_ISDIR(entry.mode)
 
 
-def _has_content(entry: Entry) -> bool:
+def _has_content(entry: FileEntry) -> bool:
     return stat.S_ISREG(entry.mode) or stat.S_ISLNK(entry.mode)
 
 
-def _is_known(now: Entry, saved: Entry | None) -> bool:
+def _is_known(now: FileEntry, saved: FileEntry | None) -> bool:
     """Whether a listed entry need not be read: it has no content, or still that of the saved one."""
     if not _has_content(now):
         return True
     return saved is not None and now.stamp != "" and now == replace(saved, blocks=(), link=b"")
 
 
-def _look_alike(now: Entry, saved: Entry, has_users: bool) -> bool:
+def _look_alike(now: FileEntry, saved: FileEntry, has_users: bool) -> bool:
     """The time counts, because build tools go by it. To the microsecond, as far as a float holds it."""
     return (
         (now.mode, now.size) == (saved.mode, saved.size)
@@ -241,7 +241,7 @@ def _look_alike(now: Entry, saved: Entry, has_users: bool) -> bool:
     )
 
 
-def _same_content(read: Entry | None, saved: Entry) -> bool:
+def _same_content(read: FileEntry | None, saved: FileEntry) -> bool:
     return read is not None and (read.size, read.blocks, read.link) == (saved.size, saved.blocks, saved.link)
 
 
@@ -257,14 +257,14 @@ def _with_content(listed: Entries, contents: Entries) -> Entries:
     return entries
 
 
-def _check_gone(unread: Entries, listing: Listing, complaints: str) -> None:
+def _check_gone(unread: Entries, listing: FolderListing, complaints: str) -> None:
     """A running process may have deleted a file since it was listed. Any other is unreadable."""
     for path, entry in unread.items():
         if path in listing.entries and _look_alike(listing.entries[path], entry, has_users=False):
             raise OSError(f"{os.fsdecode(path)} cannot be read: {complaints}")
 
 
-def _moved(saved: Saved, listing: Listing) -> Entries:
+def _moved(saved: Saved, listing: FolderListing) -> Entries:
     """The entries as they should be in another folder: its owner's, with no link back into the original."""
     old, new = os.fsencode(saved.folder), os.fsencode(listing.folder)
     old_owner, root = saved.entries[ROOT].owner, listing.entries[ROOT]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING
 
-from pi_bridge._environment.checkpoints.store import BLOCK_BYTES, Entries, Entry, Store
+from pi_bridge._environment.checkpoints.store import BLOCK_BYTES, Entries, FileEntry, Store
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -23,12 +23,12 @@ _KINDS = {
 }
 
 
-def read(archives: IO[bytes], keep: Callable[[bytes], bytes]) -> dict[bytes, Entry]:
+def read(archives: IO[bytes], keep: Callable[[bytes], bytes]) -> dict[bytes, FileEntry]:
     """The entries of archives that follow one another. `keep` takes a block and returns its digest.
 
     Nothing is extracted, so their names can do no harm.
     """
-    entries: dict[bytes, Entry] = {}
+    entries: dict[bytes, FileEntry] = {}
     if not archives.seek(0, os.SEEK_END):
         return entries
     archives.seek(0)
@@ -40,7 +40,7 @@ def read(archives: IO[bytes], keep: Callable[[bytes], bytes]) -> dict[bytes, Ent
                 if first := entries.get(os.fsencode(member.linkname)):
                     entries[path] = first
             elif kind := stat.S_IFREG if member.isreg() else kinds.get(member.type):
-                entries[path] = Entry(
+                entries[path] = FileEntry(
                     kind | stat.S_IMODE(member.mode),
                     (member.uid, member.gid),
                     member.size,
@@ -69,7 +69,7 @@ def write(archive: IO[bytes], entries: Entries, store: Store) -> None:
     archive.seek(0)
 
 
-def is_sparse(entry: Entry) -> bool:
+def is_sparse(entry: FileEntry) -> bool:
     return entry.size - len(entry.blocks) * BLOCK_BYTES > _SPARSE_BYTES
 
 
@@ -94,7 +94,7 @@ def _blocks(tar: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[tuple[int
 class _Content(io.RawIOBase):
     """A file's bytes, of which one block at a time is in memory."""
 
-    def __init__(self, entry: Entry, store: Store) -> None:
+    def __init__(self, entry: FileEntry, store: Store) -> None:
         digests = dict(entry.blocks)
         if is_sparse(entry):
             positions, self.size = list(digests), len(digests) * BLOCK_BYTES

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 from msgspec.structs import replace
 
 from pi_bridge._environment.checkpoints.archives import is_sparse
-from pi_bridge._environment.checkpoints.store import BLOCK_BYTES, Entries, Entry
+from pi_bridge._environment.checkpoints.store import BLOCK_BYTES, Entries, FileEntry
 from pi_bridge._threads import off_loop
 from pi_bridge._workspace.files import MAX_COPY_BYTES, MAX_ENTRIES
 from pi_bridge.sandbox._backend import Backend, Output, ScriptError, quote
@@ -31,10 +31,10 @@ _UNLOCK = "find . -type d ! -perm -700 -exec chmod u+rwx {} \\; 2>/dev/null"
 _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" 2>/dev/null; rm -rf "$@"; }'
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     folder: str
     """Its real path."""
-    entries: dict[bytes, Entry]
+    entries: dict[bytes, FileEntry]
     """Without their content."""
     disk_bytes: dict[bytes, int]
     problems: list[str]
@@ -45,7 +45,7 @@ class TooLargeError(Exception):
     pass
 
 
-class Folder:
+class SandboxFolder:
     def __init__(self, backend: Backend, path: str) -> None:
         self._backend, self._path = backend, path
 
@@ -59,7 +59,7 @@ class Folder:
     async def real_path(self) -> str:
         return os.fsdecode(await self._run("pwd -P")).removesuffix("\n")
 
-    async def list(self) -> Listing:
+    async def list(self) -> FolderListing:
         return await off_loop(partial(_parse, await self._run(_LIST)))
 
     async def pack(self, paths: Collection[bytes], archives: IO[bytes]) -> str:
@@ -103,7 +103,7 @@ class Folder:
             # With fewer than five digits, GNU's chmod leaves a folder's set-group-id bit on.
             await self._run(f"xargs -0 chmod {stat.S_IMODE(mode):05o}", _names(paths))
 
-    def _spreading(self, path: bytes, entry: Entry) -> Iterator[str]:
+    def _spreading(self, path: bytes, entry: FileEntry) -> Iterator[str]:
         """The commands that put the holes back into a sparse file, which was unpacked without them."""
         if not is_sparse(entry):
             return
@@ -127,7 +127,7 @@ def _names(paths: Iterable[bytes]) -> bytes:
     return b"".join(path + b"\0" for path in sorted(paths))
 
 
-def _parse(printed: bytes) -> Listing:
+def _parse(printed: bytes) -> FolderListing:
     folder, *records, errors = printed.split(b"//\n")
     if len(records) > MAX_ENTRIES:
         raise TooLargeError(f"it holds more than {MAX_ENTRIES:,} files")
@@ -137,9 +137,9 @@ def _parse(printed: bytes) -> Listing:
         raise OSError(f"find and stat cannot list it: {os.fsdecode(errors[:500])}")
     # The clock moves in ticks, so a file of the newest tick could change again and keep its stamp.
     newest = max(float(row[6]) for row in rows)
-    listing = Listing(os.fsdecode(folder), {}, {}, problems)
+    listing = FolderListing(os.fsdecode(folder), {}, {}, problems)
     for mode, user, group, size, blocks, modified, changed, inode, path in rows:
-        entry = Entry(int(mode, 16), (int(user), int(group)))
+        entry = FileEntry(int(mode, 16), (int(user), int(group)))
         stamp = (b"%s %s" % (inode, changed)).decode() if float(changed) < newest else ""
         if stat.S_ISREG(entry.mode):
             listing.entries[path] = replace(entry, size=int(size), modified=float(modified), stamp=stamp)

@@ -27,7 +27,7 @@ _TABLES = """
 """
 
 
-class Entry(msgspec.Struct, frozen=True, array_like=True):
+class FileEntry(msgspec.Struct, frozen=True, array_like=True):
     """A file, link, named pipe or folder."""
 
     mode: int
@@ -41,7 +41,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True):
     link: bytes = b""
 
 
-Entries = Mapping[bytes, Entry]
+Entries = Mapping[bytes, FileEntry]
 """By path, as `find .` prints it."""
 
 
@@ -122,7 +122,7 @@ class Store:
     def _entries(self, number: int) -> Entries:
         query = "SELECT path, entry FROM changes WHERE checkpoint <= ? ORDER BY rowid"
         newest = dict(self._database.execute(query, (number,)))
-        decode = msgspec.msgpack.Decoder(Entry | None).decode
+        decode = msgspec.msgpack.Decoder(FileEntry | None).decode
         return {path: entry for path, data in newest.items() if (entry := decode(data))}
 
 

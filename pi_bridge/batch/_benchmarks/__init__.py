@@ -13,7 +13,7 @@ from pi_bridge.batch._benchmarks.compose import with_refusals
 from pi_bridge.batch._benchmarks.fields import FieldError
 from pi_bridge.batch._benchmarks.harbor import malformed, read_folders
 from pi_bridge.batch._benchmarks.own import checked_task
-from pi_bridge.batch._benchmarks.rows import Template, read_tasks
+from pi_bridge.batch._benchmarks.rows import RowTemplate, read_tasks
 from pi_bridge.batch._benchmarks.selection import select, take
 from pi_bridge.batch._benchmarks.sources import Sources
 from pi_bridge.batch._errors import InputError, described
@@ -68,7 +68,7 @@ def load_dataset(source: TaskSource | None, out: Path | None, options: Mapping[s
 def _read(
     source: TaskSource | None, out: Path | None, options: Mapping[str, Any], warn: Callable[[str], None]
 ) -> list[BatchTask]:
-    template = None if options["template"] is None else Template(options["template"])
+    template = None if options["template"] is None else RowTemplate(options["template"])
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     private: list[str | Path | None] = [path, template.path if template else None]
     if benchmark := options["benchmark"]:

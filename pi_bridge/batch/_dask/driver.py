@@ -21,10 +21,10 @@ from pi_bridge.batch._dask.deadlock import prevent_profiler_deadlock
 from pi_bridge.batch._dask.inputs import Outbox
 from pi_bridge.batch._dask.messages import (
     CUT_OFF,
-    Failure,
-    Report,
+    RunnerReport,
     Running,
     Setup,
+    TaskFailure,
     seal,
     send_as_code,
     unseal,
@@ -91,7 +91,7 @@ def _id_of(run_folder: Path) -> str:
 
 
 @define(eq=False)
-class _Submission:
+class _Assignment:
     worker: str
     job: Sample
     """With the state that stands for it in the run folder."""
@@ -111,13 +111,13 @@ class Cluster:
         self.versions: dict[str, str] = {}
         self._client, self._config, self._say, self._store = client, config, say, writer.unfinished
         self._progress, self._masking = writer.progress, Masking(config.masks())
-        self._reports: list[Report] = []
+        self._reports: list[RunnerReport] = []
         self._outbox = Outbox(client)
         self._addresses: dict[str, str] = {}
         """Of the workers that have a runner, by their ids."""
         self._problems: dict[str, str] = {}
         """Why the others have none, by their addresses."""
-        self._submitted: defaultdict[str, dict[str, _Submission]] = defaultdict(dict)
+        self._submitted: defaultdict[str, dict[str, _Assignment]] = defaultdict(dict)
         """By worker and rollout."""
         self._allowance: float | None = None
         self._recorded: list[str] = []
@@ -238,7 +238,7 @@ class Cluster:
     async def _submit(self, worker: str, job: Sample) -> tuple[Sample, TrialResult | None]:
         """Returns the job as far as it is known to have come, and its outcome if that has arrived."""
         address = self._addresses[worker]
-        submission = self._submitted[worker][job.rollout] = _Submission(worker, job)
+        submission = self._submitted[worker][job.rollout] = _Assignment(worker, job)
         answer = None
         try:
             with submission.scope, suppress(ConnectionError):
@@ -258,14 +258,14 @@ class Cluster:
             del self._submitted[worker][job.rollout]
             self._wake()
         outcome = await trio.to_thread.run_sync(unseal, answer) if answer else None
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, TaskFailure):
             raise RunStoppedError(f"Dask worker {address} cannot run agents: {outcome.cause}")
         if outcome and outcome.state:
             logs = outcome.transcript or outcome.state.other_logs
             outcome = evolve(outcome, state=_detached(outcome.state, worker, logs))
         return self._as_reported(submission), outcome
 
-    def _as_reported(self, submission: _Submission) -> Sample:
+    def _as_reported(self, submission: _Assignment) -> Sample:
         """Its job, with a state that has its worker and its latest cost."""
         job, latest = submission.job, submission.latest
         if job.solver != "agent":
@@ -274,14 +274,14 @@ class Cluster:
         state = evolve(state, worker=submission.worker)
         return evolve(job, state=_with_cost(state, latest.record) if latest else state)
 
-    async def _note(self, submission: _Submission) -> None:
+    async def _note(self, submission: _Assignment) -> None:
         """Store where a sample runs and what it has cost, for a driver that comes after a kill."""
         job = self._as_reported(submission)
         if job.solver == "agent" and job.state:
             with suppress(OSError):  # recording the outcome will say what is wrong with the disk
                 await trio.to_thread.run_sync(self._store.save, job.state)
 
-    async def _keep_noting(self, submission: _Submission) -> None:
+    async def _keep_noting(self, submission: _Assignment) -> None:
         while True:
             await submission.used_more.wait()
             submission.used_more = trio.Event()
@@ -315,7 +315,7 @@ class Cluster:
         self._has_board = posts is not None
         posts = posts or {}
         self._problems = {address: post for address, post in posts.items() if isinstance(post, str)}
-        reports: dict[str, Report] = {
+        reports: dict[str, RunnerReport] = {
             at: unseal(post) for at, post in posts.items() if isinstance(post, bytes)
         }
         self._addresses = {report.worker: address for address, report in reports.items()}
@@ -388,7 +388,7 @@ class Cluster:
         finally:  # Ctrl-C cancels this task, and the samples wait for what it does
             await self.close()
 
-    def _submissions(self) -> list[_Submission]:
+    def _submissions(self) -> list[_Assignment]:
         return [each for on_worker in self._submitted.values() for each in on_worker.values()]
 
     def _wake(self) -> None:

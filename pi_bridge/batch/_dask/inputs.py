@@ -24,21 +24,21 @@ KEPT_BYTES, KEPT_FOLDERS = 4 * 2**30, 1000
 TRANSFERS = 4
 
 
-class Source(NamedTuple):
+class InputSource(NamedTuple):
     path: str
     is_repository: bool = False
     commit: str | None = None
 
 
 class Parcel(NamedTuple):
-    source: Source
+    source: InputSource
     size: int
     pieces: list[str]
     """Dask's keys of them."""
 
 
 @define
-class _Copy:
+class _InputCopy:
     size: int | None = None
     """Unpacked. It is set once the copy is whole."""
     futures: list[Any] = Factory(list)
@@ -46,16 +46,18 @@ class _Copy:
     making: trio.Lock = Factory(trio.Lock)
 
 
-class _Copies:
+class _InputCopies:
     """One copy of each source. Of those that no task uses, the least recently used go."""
 
     def __init__(self) -> None:
-        self._copies: dict[Source, _Copy] = {}
+        self._copies: dict[InputSource, _InputCopy] = {}
         self._transfers = trio.CapacityLimiter(TRANSFERS)
 
     @asynccontextmanager
-    async def _use(self, source: Source, make: Callable[[_Copy], Awaitable[int]]) -> AsyncIterator[_Copy]:
-        copy = self._copies[source] = self._copies.pop(source, _Copy())
+    async def _use(
+        self, source: InputSource, make: Callable[[_InputCopy], Awaitable[int]]
+    ) -> AsyncIterator[_InputCopy]:
+        copy = self._copies[source] = self._copies.pop(source, _InputCopy())
         copy.users += 1
         try:
             async with copy.making:
@@ -75,11 +77,11 @@ class _Copies:
             del self._copies[oldest := next(iter(unused))]
             await self._remove(oldest)
 
-    async def _remove(self, source: Source) -> None:
+    async def _remove(self, source: InputSource) -> None:
         """Dask frees scattered pieces once their futures are dropped."""
 
 
-class Outbox(_Copies):
+class Outbox(_InputCopies):
     def __init__(self, client: Client) -> None:
         super().__init__()
         self._client = client
@@ -87,9 +89,9 @@ class Outbox(_Copies):
     @asynccontextmanager
     async def scattered(self, task: BatchTask, address: str) -> AsyncIterator[list[Parcel]]:
         """Have the task's folders in the cluster for the length of a block. New ones go to that worker."""
-        sources = [*map(Source, dict.fromkeys(local_paths(task)))]
+        sources = [*map(InputSource, dict.fromkeys(local_paths(task)))]
         if task.repo and not is_remote(task.repo):
-            sources.append(Source(task.repo, True, task.commit))
+            sources.append(InputSource(task.repo, True, task.commit))
         async with AsyncExitStack() as stack:
             parcels = []
             for source in sources:
@@ -98,7 +100,7 @@ class Outbox(_Copies):
                 parcels.append(Parcel(source, copy.size or 0, [future.key for future in copy.futures]))
             yield parcels
 
-    async def _scatter(self, source: Source, address: str, copy: _Copy) -> int:
+    async def _scatter(self, source: InputSource, address: str, copy: _InputCopy) -> int:
         with tempfile.TemporaryFile() as archive:
             size = await _pack(source, archive)
             while piece := await trio.to_thread.run_sync(archive.read, PIECE_BYTES):
@@ -106,7 +108,7 @@ class Outbox(_Copies):
         return size
 
 
-class Inbox(_Copies):
+class Inbox(_InputCopies):
     def __init__(self, link: Link, folder: Path) -> None:
         super().__init__()
         self._link, self._folder = link, folder
@@ -124,7 +126,7 @@ class Inbox(_Copies):
                     folders[parcel.source.path] = str(self._place_of(parcel.source))
             yield relocated(task, folders)
 
-    async def _fetch(self, parcel: Parcel, _: _Copy) -> int:
+    async def _fetch(self, parcel: Parcel, _: _InputCopy) -> int:
         await self._remove(parcel.source)  # what a failed transfer left
         with tempfile.TemporaryFile(dir=self._folder.parent) as archive:
             for key in parcel.pieces:
@@ -132,19 +134,19 @@ class Inbox(_Copies):
             await trio.to_thread.run_sync(archives.unpack, archive, self._place_of(parcel.source))
         return parcel.size
 
-    async def _remove(self, source: Source) -> None:
+    async def _remove(self, source: InputSource) -> None:
         # It is moved away at once, since a task may ask for this source again meanwhile.
         if (place := self._place_of(source).parent).exists():
             doomed = place.rename(tempfile.mkdtemp(dir=self._folder))
             await trio.to_thread.run_sync(archives.remove, doomed)
 
-    def _place_of(self, source: Source) -> Path:
+    def _place_of(self, source: InputSource) -> Path:
         """It is the same after a pause, and the folder keeps its name, which a build may depend on."""
         digest = hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
         return self._folder / digest / (Path(source.path).name or "input")
 
 
-async def _pack(source: Source, archive: IO[bytes]) -> int:
+async def _pack(source: InputSource, archive: IO[bytes]) -> int:
     if not source.is_repository:
         return await trio.to_thread.run_sync(archives.pack, Path(source.path), source.path, archive)
     try:

@@ -56,7 +56,7 @@ class Running:
 
 
 @frozen
-class Report:
+class RunnerReport:
     """What a runner posts on the board."""
 
     worker: str
@@ -69,7 +69,7 @@ class Report:
 
 
 @frozen
-class Failure:
+class TaskFailure:
     """A task returns this in place of raising, because Dask logs the arguments of one that raises."""
 
     cause: str

@@ -18,7 +18,16 @@ import pi_bridge
 from pi_bridge.batch._dask.client import Link
 from pi_bridge.batch._dask.deadlock import prevent_profiler_deadlock
 from pi_bridge.batch._dask.inputs import Inbox, Parcel
-from pi_bridge.batch._dask.messages import CUT_OFF, Failure, Report, Running, Setup, brief, seal, unseal
+from pi_bridge.batch._dask.messages import (
+    CUT_OFF,
+    RunnerReport,
+    Running,
+    Setup,
+    TaskFailure,
+    brief,
+    seal,
+    unseal,
+)
 from pi_bridge.batch._dask.shelf import Shelf
 from pi_bridge.batch._runner.trials import Trials, open_trials
 from pi_bridge.batch._store.state import TrialResult
@@ -57,7 +66,7 @@ class WorkerRunner:
         threading.Thread(target=trio.run, args=(self._live, sealed_setup), daemon=True).start()
 
     def run(self, sealed_job: bytes) -> bytes | None:
-        """Run a sample, and block. Returns a `TrialResult`, a `Failure`, or `None` if it cannot begin."""
+        """Run a sample, and block. Returns a `TrialResult`, a `TaskFailure`, or `None` if it cannot begin."""
         try:
             worker, job, parcels = unseal(sealed_job)
             started: Future[Future[object] | None] = Future()
@@ -66,7 +75,7 @@ class WorkerRunner:
             outcome = (answer := started.result()) and answer.result()
             return seal(outcome) if outcome else None
         except Exception as error:
-            return seal(Failure(str(error) or repr(error)))
+            return seal(TaskFailure(str(error) or repr(error)))
 
     def close(self) -> Future[None]:
         """Pause the samples and end. Their tasks still return, with what they have cost."""
@@ -143,7 +152,7 @@ class WorkerRunner:
         except OSError as error:
             outcome = failed_attempt(job, error)
         except Exception as error:
-            outcome = Failure(str(error) or repr(error))
+            outcome = TaskFailure(str(error) or repr(error))
         finally:
             del self._answers[job.rollout]
             answer.set_result(outcome)
@@ -195,7 +204,7 @@ class WorkerRunner:
         post = {"address": worker.address, "id": worker.id, "spent": spent, "report": report, "held": held}
         return await self._link.board("post", **post)
 
-    def _report(self) -> Report:
+    def _report(self) -> RunnerReport:
         usages = self._trials.usage_of_running()
         activities = {(each.id, each.sample): each for each in self._trials.activities()}
         running = [
@@ -203,7 +212,7 @@ class WorkerRunner:
             for record in self._trials.so_far()
         ]
         paused, finished = list(self._shelf.paused.values()), list(self._shelf.finished.values())
-        return Report(self._worker.id, dict(self._trials.versions), running, paused, finished)
+        return RunnerReport(self._worker.id, dict(self._trials.versions), running, paused, finished)
 
 
 def _as_cut_off(outcome: TrialResult) -> TrialResult:

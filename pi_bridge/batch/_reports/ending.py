@@ -10,19 +10,19 @@ from pi_bridge.batch._store.status import INTERRUPTED, last_status
 _RESUME = "Run the same command again to resume."
 
 
-class Ending(NamedTuple):
+class RunEnding(NamedTuple):
     state: Literal["finished", "stopped"]
     message: str
 
 
-def ending_of(run: Results) -> Ending:
+def ending_of(run: Results) -> RunEnding:
     """How a run ended that is not going on."""
     if not run.summary.missing:
-        return Ending("finished", "Every sample has a result.")
+        return RunEnding("finished", "Every sample has a result.")
     reasons = dict.fromkeys(filter(None, map(_why_cut_off, run._folders)))
     budgets = [manifest.operation.get("budget") for manifest in run._manifests]
     budget = None if None in budgets else sum(filter(None, budgets))
-    return Ending("stopped", "\n".join(reasons) or left_unfinished(run, budget))
+    return RunEnding("stopped", "\n".join(reasons) or left_unfinished(run, budget))
 
 
 def interrupted(folder: Path) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pi_bridge.batch._reports.results import Results
-from pi_bridge.batch._reports.sections import Line, Table, sections
+from pi_bridge.batch._reports.sections import Table, TextLine, sections
 from pi_bridge.batch._reports.text import ABSENT, one_line
 
 _FORMS = {"plain": "{}", "heading": "**{}**", "detail": "- {}", "warning": "> {}"}
@@ -29,7 +29,7 @@ def report_markdown(runs: Sequence[Results], *, by: str | Iterable[str] = ()) ->
     """
     text = ""
     for section in sections(runs, by):
-        if isinstance(section, Line):
+        if isinstance(section, TextLine):
             gap = "" if section.kind == "detail" and text.splitlines()[-1].startswith("- ") else "\n"
             text += gap + _FORMS[section.kind].format(_escaped(section.text)) + "\n"
         else:

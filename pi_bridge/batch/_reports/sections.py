@@ -23,12 +23,12 @@ class Table(NamedTuple):
     rows: Sequence[tuple[str, Sequence[str]]]
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     text: str
     kind: Literal["plain", "heading", "detail", "warning"] = "plain"
 
 
-def sections(runs: Sequence[Results], by: str | Iterable[str]) -> Iterator[Table | Line]:
+def sections(runs: Sequence[Results], by: str | Iterable[str]) -> Iterator[Table | TextLine]:
     groups = breakdowns(runs, by)
     differing = {name: values for name, values in figures.settings(runs).items() if len(set(values)) > 1}
     yield Table("", list((figures.figures(runs) | differing).items()))
@@ -37,10 +37,10 @@ def sections(runs: Sequence[Results], by: str | Iterable[str]) -> Iterator[Table
     if len(runs) > 1:
         yield from _comparison(runs)
     for run in runs:
-        yield from (Line(f"{run.name}: {warning}", "warning") for warning in warnings(run))
+        yield from (TextLine(f"{run.name}: {warning}", "warning") for warning in warnings(run))
 
 
-def _breakdown(runs: Sequence[Results], field: str, breakdown: Breakdown) -> Iterator[Table | Line]:
+def _breakdown(runs: Sequence[Results], field: str, breakdown: Breakdown) -> Iterator[Table | TextLine]:
     names = figures.score_names([run.summary for run in runs])
     rows = []
     for value, summaries in islice(breakdown.items(), MAX_GROUPS):
@@ -53,25 +53,25 @@ def _breakdown(runs: Sequence[Results], field: str, breakdown: Breakdown) -> Ite
     models = " and ".join(labellers(runs, field))
     yield Table(f"By {field}{models and f', labelled by {models}'}", rows)
     if len(breakdown) > MAX_GROUPS:
-        yield Line(f"... and {len(breakdown) - MAX_GROUPS:,} more, which --json lists.")
+        yield TextLine(f"... and {len(breakdown) - MAX_GROUPS:,} more, which --json lists.")
     for run in runs:
         if run._unbegun:
-            yield Line(
+            yield TextLine(
                 f"{run.name}: the groups lack {plural(run._unbegun, 'sample')} yet to begin.", "warning"
             )
 
 
-def _comparison(runs: Sequence[Results]) -> Iterator[Table | Line]:
+def _comparison(runs: Sequence[Results]) -> Iterator[Table | TextLine]:
     for each in comparisons(runs):
         gain = f"{figures.gain(each.difference, each)} {figures.gain_unit(each)}"
-        yield Line(f"{each.second} against {each.first}: {gain}", "heading")
-        yield Line(f"{figures.gain_interval(each)}, {figures.significance(each)}", "detail")
+        yield TextLine(f"{each.second} against {each.first}: {gain}", "heading")
+        yield TextLine(f"{figures.gain_interval(each)}, {figures.significance(each)}", "detail")
         tasks = plural(each.tasks, "task")
-        yield Line(f"better on {each.wins:,} and worse on {each.losses:,} of {tasks}", "detail")
+        yield TextLine(f"better on {each.wins:,} and worse on {each.losses:,} of {tasks}", "detail")
         if bounds := figures.gain_bounds(each):
-            yield Line(f"{bounds} of pass rate, depending on the samples without a verdict", "detail")
+            yield TextLine(f"{bounds} of pass rate, depending on the samples without a verdict", "detail")
     found = differences(runs)
-    yield Line(found.headline)
+    yield TextLine(found.headline)
     shown = {
         task: [number(run[task]) if task in run else "" for run in found.scores]
         if found.scores
@@ -81,7 +81,7 @@ def _comparison(runs: Sequence[Results]) -> Iterator[Table | Line]:
     if shown:
         yield Table("Task", list(shown.items()))
     if rest := len(found.tasks) - len(shown):
-        yield Line(f"... and {rest:,} more, which --json and --html list.")
+        yield TextLine(f"... and {rest:,} more, which --json and --html list.")
 
 
 def _verdict(task: Passes | None) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 from pi_bridge.batch._reports.figures import BOUNDS, WITHOUT_FLAGGED
 from pi_bridge.batch._reports.notebook import text_html
 from pi_bridge.batch._reports.results import Results
-from pi_bridge.batch._reports.sections import Line, Table, sections
+from pi_bridge.batch._reports.sections import Table, TextLine, sections
 from pi_bridge.batch._reports.text import ABSENT, one_line
 
 _LINE_STYLES = {"heading": "bold", "warning": "yellow"}
@@ -35,7 +35,7 @@ def print_report(
     """
     console = console or Console()
     for section in sections(runs, by):
-        if isinstance(section, Line):
+        if isinstance(section, TextLine):
             indent = "  " if section.kind == "detail" else ""
             console.print(_text(indent + section.text), style=_LINE_STYLES.get(section.kind))
         else:

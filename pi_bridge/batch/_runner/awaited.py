@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import trio
 
-from pi_bridge.batch._runner.blocking import Call, RunnerThread, Window
+from pi_bridge.batch._runner.blocking import RunnerThread, SampleCall, Window
 from pi_bridge.batch._runner.tasks import AnyTask
 from pi_bridge.batch._store.records import Record
 from pi_bridge.batch.options import RunnerOptions
@@ -95,7 +95,7 @@ class AsyncRunner:
 
 
 class _Records(AsyncIterator[Record]):
-    def __init__(self, window: Window, submit: Callable[[AnyTask], Call]) -> None:
+    def __init__(self, window: Window, submit: Callable[[AnyTask], SampleCall]) -> None:
         self._window, self._submit = window, submit
         self._watched: set[Future[Record]] = set()
         self._wake: Callable[[], None] = lambda: None

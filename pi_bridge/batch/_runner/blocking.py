@@ -28,7 +28,7 @@ from pi_bridge.types._option import declared, refuse_unknown, with_options
 _SIGNAL_POLL_SECONDS = 0.1  # a signal that lands on another thread does not wake a waiting one
 
 
-class Call:
+class SampleCall:
     """One sample on its way through a runner."""
 
     def __init__(self, prepare: Callable[[], Sample]) -> None:
@@ -61,8 +61,8 @@ class RunnerThread:
 
     def submit(
         self, task: AnyTask, sample: int, provider: Provider | str | None, model: Model | str | None
-    ) -> Call:
-        call = Call(sample_of(task, self.config, sample, provider, model))
+    ) -> SampleCall:
+        call = SampleCall(sample_of(task, self.config, sample, provider, model))
 
         def pass_on_cancel(future: Future[Record]) -> None:
             if future.cancelled():
@@ -109,7 +109,7 @@ class RunnerThread:
                 self.opened.set_result(None)
                 await trio.sleep_forever()
 
-    async def _serve(self, call: Call) -> None:
+    async def _serve(self, call: SampleCall) -> None:
         outcome: Record | Exception = SessionClosedError("The runner was closed.")
         try:
             with call.scope:
@@ -123,7 +123,7 @@ class RunnerThread:
             trio.lowlevel.start_thread_soon(lambda: _settle(call, outcome), lambda _: None)
 
 
-def _settle(call: Call, outcome: Record | Exception) -> None:
+def _settle(call: SampleCall, outcome: Record | Exception) -> None:
     call.over.set_result(None)
     with suppress(InvalidStateError):
         if isinstance(outcome, Exception):
@@ -229,8 +229,8 @@ class Runner:
         """
         future = self._thread.submit(task, sample, provider, model).record
         self._pending.add(future)
-        keeper = [self]  # a pending future keeps the runner open, and a settled one lets go of it
-        future.add_done_callback(lambda done: keeper.pop()._pending.discard(done))
+        reference = [self]  # a pending future keeps the runner open, and a settled one lets go of it
+        future.add_done_callback(lambda done: reference.pop()._pending.discard(done))
         return future
 
     def map(
@@ -297,7 +297,7 @@ class Window:
     def __init__(self, tasks: Iterable[AnyTask], slots: int, *, ordered: bool) -> None:
         if isinstance(tasks, str | bytes | Mapping) or not isinstance(tasks, Iterable):
             raise TypeError(f"tasks must be a list or another iterable of tasks, not {type(tasks).__name__}")
-        self.calls: deque[Call] = deque()
+        self.calls: deque[SampleCall] = deque()
         self._tasks, self._slots, self._ordered = iter(tasks), slots, ordered
         self._error: Exception | None = None
 
@@ -305,7 +305,7 @@ class Window:
     def unfinished(self) -> list[Future[Record]]:
         return [call.record for call in self.calls if not call.record.done()]
 
-    def fill(self, submit: Callable[[AnyTask], Call]) -> bool:
+    def fill(self, submit: Callable[[AnyTask], SampleCall]) -> bool:
         """Start more samples, and return whether any is left. An error waits for those that were started."""
         room = min(self._slots - len(self.unfinished), self._slots * self._AHEAD - len(self.calls))
         try:

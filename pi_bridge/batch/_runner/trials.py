@@ -21,10 +21,10 @@ from pi_bridge.batch._store.status import Activity
 from pi_bridge.batch._store.unfinished import Unfinished
 from pi_bridge.batch._trial.disk import DiskWatch, wait_for_room
 from pi_bridge.batch._trial.environments import Environments
-from pi_bridge.batch._trial.grading import grade_replayed, grade_solution, grade_stored
 from pi_bridge.batch._trial.outcomes import FAULTS
 from pi_bridge.batch._trial.sample import OnOutcome, Sample
 from pi_bridge.batch._trial.sample_run import SampleRun, Shared
+from pi_bridge.batch._trial.scoring import score_replayed, score_solution, score_stored
 from pi_bridge.batch._trial.set_ups import SetUps
 from pi_bridge.batch._trial.trial import Trial
 from pi_bridge.journal import Journal
@@ -132,7 +132,7 @@ class Trials:
                     with self._shared.set_ups.for_sample(job.task, is_last=is_last) as set_up:
                         await Trial(run, set_up).run(end)
                 else:
-                    await end(await _graded(run))
+                    await end(await _scored(run))
         finally:
             self._running.discard(run)
             if run.agents.logs and not self._shared.store:
@@ -182,16 +182,16 @@ class Trials:
         return {task.id: task for task in self._pool.statistics().tasks} if self._pool else {}
 
 
-async def _graded(run: SampleRun) -> TrialResult:
+async def _scored(run: SampleRun) -> TrialResult:
     """The outcome of a sample that has no agent."""
     solver, replayer = run.job.solver, run.job.replayer
     try:
         with run.scope:
             if isinstance(solver, tuple) and replayer:
-                return run.scored(await grade_replayed(run, solver[0], solver[1], replayer))
+                return run.scored(await score_replayed(run, solver[0], solver[1], replayer))
             if isinstance(solver, tuple):
-                return run.scored(await grade_stored(run, *solver))
-            return run.scored(await grade_solution(run, reference=solver == "reference"))
+                return run.scored(await score_stored(run, *solver))
+            return run.scored(await score_solution(run, reference=solver == "reference"))
     except FAULTS as fault:
         return run.unscored(fault)
     return run.unscored(None)

@@ -74,7 +74,7 @@ class Recorder:
 
         async def record(outcome: TrialResult) -> None:
             ended.append(outcome)
-            self._heed(outcome)
+            self._stop_if_hopeless(outcome)
             try:
                 await self._store(outcome)
             except RecordingError as error:
@@ -97,7 +97,7 @@ class Recorder:
     def _others_may_make_room(self) -> bool:
         return self._feeder.running > self._awaiting_room
 
-    def _heed(self, outcome: TrialResult) -> None:
+    def _stop_if_hopeless(self, outcome: TrialResult) -> None:
         """Stop the run if no other sample would fare better."""
         self._breaker.note(outcome)
         reason, error = outcome.record.stop_reason, outcome.record.error

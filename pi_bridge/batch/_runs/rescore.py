@@ -62,7 +62,7 @@ class Rescoring:
         self._dataset = with_stored_ids(load_dataset(tasks, folder.path, config.options), folder.path)
         self._config = checked_against(self._dataset, config, folder.path, trials_each=0)
         self._tasks = {task.id: task for task in self._dataset.selected}
-        self._graded = 0
+        self._scored = 0
 
     async def run(self, progress: Progress) -> None:
         path = self._folder.path
@@ -87,7 +87,7 @@ class Rescoring:
                         self._feeder, self._writing = Feeder(self._executor), trio.CapacityLimiter(1)
                         jobs = (Sample(self._tasks[task_id], sample) for task_id, sample in records)
                         await self._feeder.run(jobs, lambda job: self._score(job.task, records[job.key]))
-                of_all = self._graded == len(contents.results)
+                of_all = self._scored == len(contents.results)
                 note_checks(path, self._config.settings, self._dataset.source, of_all=of_all)
             finally:
                 merge_rescored(path)
@@ -118,7 +118,7 @@ class Rescoring:
         job = Sample(task, record.sample, solver=(record, artefacts, files), replayer=replayer)
         outcome = await self._executor.outcome(job)
         if outcome.scored:
-            self._graded += 1
+            self._scored += 1
             rescored = _rescored(record, artefacts, outcome, task)
             if needs_files(task, self._config):  # its verifier may have other files now
                 found = (record.tampering or {}) | tampering_in(artefacts.diff, task)

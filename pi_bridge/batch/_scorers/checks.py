@@ -10,7 +10,7 @@ from pi_bridge.batch._scorers.judge import ask_judge
 from pi_bridge.batch._scorers.matching import match_answer
 from pi_bridge.batch._scorers.python import call_check
 from pi_bridge.batch._task.score import Score, score_of
-from pi_bridge.batch._task.task import BatchTask, Work, grading
+from pi_bridge.batch._task.task import BatchTask, Work, scoring
 
 JUDGE_SECONDS = 900
 
@@ -36,17 +36,17 @@ async def run_checks(
     Raises:
         BrokenCheckError: One of them gave no verdict.
     """
-    task, grades = work.task, []
+    task, scores = work.task, []
     if task.has_check:
-        with grading(work.time_limit + task.score_margin):
-            grades.append(score_of(await task.score(work), "score returned"))
+        with scoring(work.time_limit + task.score_margin):
+            scores.append(score_of(await task.score(work), "score returned"))
     elif task.check_files:
         await work.env.upload(task.check_files)
     if task.expect:
-        grades.append(await match_answer(match_of(task, config), task.expect, work.answer))
+        scores.append(await match_answer(match_of(task, config), task.expect, work.answer))
     if callable(check := config.options["check"]):
-        grades.append(await call_check(check, work, result(), agents))
-    return grades
+        scores.append(await call_check(check, work, result(), agents))
+    return scores
 
 
 async def judge(

@@ -105,7 +105,9 @@ def with_conversation(artefacts: Artefacts, folder: Path) -> Artefacts:
     path = folder / _MESSAGES
     try:
         messages = msgspec.json.decode(path.read_bytes().decode(errors="replace")) if path.exists() else []
-        msgspec.convert(messages, list[_User | _Assistant | _ToolResult])  # reports rely on the shapes
+        msgspec.convert(
+            messages, list[_OldUser | _OldAssistant | _OldToolResult]
+        )  # reports rely on the shapes
         path = folder / _DETAILS
         details = msgspec.json.decode(path.read_bytes(), type=Artefacts) if path.exists() else Artefacts()
     except OSError as error:
@@ -151,37 +153,37 @@ def _spelling(name: object) -> str:
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
 
 
-class _Block(msgspec.Struct, tag_field="type"):
+class _OldBlock(msgspec.Struct, tag_field="type"):
     pass
 
 
-class _Text(_Block, tag="text"):
+class _OldText(_OldBlock, tag="text"):
     text: str
 
 
-class _Thinking(_Block, tag="thinking"):
+class _OldThinking(_OldBlock, tag="thinking"):
     thinking: str
 
 
-class _ToolCall(_Block, tag="tool_call"):
+class _OldToolCall(_OldBlock, tag="tool_call"):
     id: str
     name: str
     arguments: Any
 
 
-class _Message(msgspec.Struct, tag_field="role"):
+class _OldMessage(msgspec.Struct, tag_field="role"):
     pass
 
 
-class _User(_Message, tag="user"):
+class _OldUser(_OldMessage, tag="user"):
     content: str
 
 
-class _Assistant(_Message, tag="assistant"):
-    content: list[_Text | _Thinking | _ToolCall]
+class _OldAssistant(_OldMessage, tag="assistant"):
+    content: list[_OldText | _OldThinking | _OldToolCall]
 
 
-class _ToolResult(_Message, tag="tool_result"):
+class _OldToolResult(_OldMessage, tag="tool_result"):
     tool_call_id: str
     tool_name: str
     content: str

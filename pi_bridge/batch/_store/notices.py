@@ -11,7 +11,7 @@ from pi_bridge.batch._store.records import timestamp
 NOTICES = "notices.jsonl"
 
 
-class _Notice(msgspec.Struct):
+class _StoredNotice(msgspec.Struct):
     time: str
     text: str
 
@@ -19,7 +19,7 @@ class _Notice(msgspec.Struct):
 def add_notice(folder: Path, text: str) -> None:
     """A failure is ignored, as no result depends on it."""
     with suppress(OSError), (folder / NOTICES).open("ab") as file:
-        file.write(to_json(_Notice(timestamp(), text)) + b"\n")
+        file.write(to_json(_StoredNotice(timestamp(), text)) + b"\n")
 
 
 def read_notices(folder: Path) -> list[str]:
@@ -27,5 +27,5 @@ def read_notices(folder: Path) -> list[str]:
     with suppress(OSError):
         for line in (folder / NOTICES).read_bytes().splitlines():
             with suppress(ValueError):  # torn by a kill
-                texts.append(msgspec.json.decode(line, type=_Notice).text)
+                texts.append(msgspec.json.decode(line, type=_StoredNotice).text)
     return texts

@@ -38,16 +38,16 @@ async def run_check(work: "Work") -> Score:
     output = ran.output
     if ran.timed_out:
         output += f"\nThe check was stopped after {work.time_limit:g} seconds."
-    grade = Score(passed=passed)
+    score = Score(passed=passed)
     if work.task.reads_score and not ran.timed_out:
         try:
-            grade = await _read_score(work.env, score_file) or grade
+            score = await _read_score(work.env, score_file) or score
         except BrokenCheckError as error:
             if passed:
                 raise
             output += f"\n{error}"  # it has failed either way, and must not drop out of the count
-    verdict = passed and grade.passed
-    return evolve(grade, passed=verdict, output=output, exit_code=ran.exit_code, timed_out=ran.timed_out)
+    verdict = passed and score.passed
+    return evolve(score, passed=verdict, output=output, exit_code=ran.exit_code, timed_out=ran.timed_out)
 
 
 async def _run(work: "Work") -> tuple[ExecResult, str]:

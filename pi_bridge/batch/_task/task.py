@@ -321,7 +321,7 @@ def setting_up(seconds: float = SETUP_SECONDS + 60) -> Iterator[None]:
 
 
 @contextmanager
-def grading(seconds: float = math.inf) -> Iterator[None]:
+def scoring(seconds: float = math.inf) -> Iterator[None]:
     """The same around `score`, `goes_on` and `combine`, where it means that there is no verdict."""
     with _blamed_as(BrokenCheckError), trio.move_on_after(seconds) as scope:
         yield

@@ -30,17 +30,17 @@ def with_result(state: SampleState, result: RunResult[Any], ending: str) -> Samp
     )
 
 
-def next_attempt(state: SampleState, grade: Score) -> SampleState:
+def next_attempt(state: SampleState, score: Score) -> SampleState:
     """The agent goes on in its conversation, and is told why it failed."""
     earlier = Scoring(
-        passed=grade.passed,
-        score=grade.score,
-        scores=grade.scores,
-        reasons=grade.reasons,
-        check_output=grade.output and grade.output[-KEPT_OUTPUT:],
+        passed=score.passed,
+        score=score.score,
+        scores=score.scores,
+        reasons=score.reasons,
+        check_output=score.output and score.output[-KEPT_OUTPUT:],
         finished_at=timestamp(),
     )
-    said = (grade.feedback or "").strip()[-FEEDBACK_CHARACTERS:] or "(nothing)"
+    said = (score.feedback or "").strip()[-FEEDBACK_CHARACTERS:] or "(nothing)"
     record = state.record
     return evolve(
         state.with_record(attempts=record.attempts + 1, earlier_attempts=[*record.earlier_attempts, earlier]),
@@ -52,14 +52,14 @@ def next_attempt(state: SampleState, grade: Score) -> SampleState:
     )
 
 
-def next_step(state: SampleState, grade: Score) -> SampleState:
+def next_step(state: SampleState, score: Score) -> SampleState:
     """A new agent goes on in the same environment."""
     return evolve(
         state,
         phase=Phase.NEW,
         prompts=state.prompts + 1,
         step=state.step + 1,
-        grades=[*state.grades, grade],
+        grades=[*state.grades, score],
         attempt=1,
         follow_up=None,
         files_saved=False,

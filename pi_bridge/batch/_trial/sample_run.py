@@ -107,24 +107,24 @@ class SampleRun:
         command = " ".join(self.masking.hide(self.environments.command or "")[:_COMMAND_SHOWN].split())
         return f"{self.stage}: {command}" if command else self.stage
 
-    def scored(self, grade: Score) -> TrialResult:
+    def scored(self, score: Score) -> TrialResult:
         self._note_time()
-        record = self.masking.noted(self.record(), grade.files)
-        failed_with = (grade.output or "").strip().rpartition("\n")[2] if grade.passed is False else ""
+        record = self.masking.noted(self.record(), score.files)
+        failed_with = (score.output or "").strip().rpartition("\n")[2] if score.passed is False else ""
         record = evolve(
             record,
-            passed=grade.passed,
-            score=grade.score,
-            scores=grade.scores,
-            reasons=grade.reasons,
-            check_exit_code=grade.exit_code,
-            check_timed_out=grade.timed_out,
+            passed=score.passed,
+            score=score.score,
+            scores=score.scores,
+            reasons=score.reasons,
+            check_exit_code=score.exit_code,
+            check_timed_out=score.timed_out,
             check_last_line=failed_with[-300:],
-            details=grade.details,
-            warnings=list(dict.fromkeys([*record.warnings, *grade.warnings])),
+            details=score.details,
+            warnings=list(dict.fromkeys([*record.warnings, *score.warnings])),
         )
         return self._result(
-            record, evolve(self.state.artefacts, check_output=grade.output), files=grade.files
+            record, evolve(self.state.artefacts, check_output=score.output), files=score.files
         )
 
     def unscored(self, fault: BaseException | None) -> TrialResult:

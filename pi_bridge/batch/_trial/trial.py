@@ -17,14 +17,14 @@ from pi_bridge.batch._scorers.checks import is_checked, needs_files
 from pi_bridge.batch._store.records import RESTARTED
 from pi_bridge.batch._store.state import Phase, SampleState, TrialResult, Used
 from pi_bridge.batch._task.score import Score
-from pi_bridge.batch._task.task import grading, setting_up
+from pi_bridge.batch._task.task import scoring, setting_up
 from pi_bridge.batch._trial import attempts, outcomes, tampering
 from pi_bridge.batch._trial.disk import DiskUse
 from pi_bridge.batch._trial.environments import begin_step
-from pi_bridge.batch._trial.grading import Submission, grade_work
 from pi_bridge.batch._trial.outcomes import FAULTS, UnscoredError
 from pi_bridge.batch._trial.sample import OnOutcome
 from pi_bridge.batch._trial.sample_run import SampleRun
+from pi_bridge.batch._trial.scoring import Submission, score_work
 from pi_bridge.batch._trial.set_ups import SetUp
 from pi_bridge.errors import JournalError, WorkspaceError
 
@@ -58,16 +58,16 @@ class Trial:
                 await self._begin_step(env)
             if self._state.phase is Phase.SOLVING:
                 await self._solve(env)
-            grade = await self._check(env)
-            if grade.passed is False and self._can_try_again():
+            score = await self._check(env)
+            if score.passed is False and self._can_try_again():
                 if self._state.files_saved:
                     await env.restore()
-                await self._begin_prompt(attempts.next_attempt(self._state, grade), env)
-            elif self._has_next_step(grade):
-                await self._move_to(attempts.next_step(self._state, grade), env)
+                await self._begin_prompt(attempts.next_attempt(self._state, score), env)
+            elif self._has_next_step(score):
+                await self._move_to(attempts.next_step(self._state, score), env)
             else:
-                with grading():
-                    return self._task.combine([*self._state.grades, grade])
+                with scoring():
+                    return self._task.combine([*self._state.grades, score])
 
     async def run(self, on_outcome: OnOutcome) -> None:
         """Hand over the outcome, and only then remove the environment, unless its work is kept."""
@@ -275,10 +275,10 @@ class Trial:
             can_restore=state.files_saved,
             latest=self._latest,
         )
-        grade = await grade_work(self._run, submission, None if self._environments.apart else env)
-        if not grade.passed and await self._disk.was_filled_by_others():
+        score = await score_work(self._run, submission, None if self._environments.apart else env)
+        if not score.passed and await self._disk.was_filled_by_others():
             raise UnscoredError(outcomes.DISK_FULL, "The disk was full while it ran.")
-        return grade
+        return score
 
     # What decides between them.
 
@@ -297,10 +297,10 @@ class Trial:
         """An agent never goes on in files that a check has touched."""
         return self._has_attempt_left() and (self._state.files_saved or not self._checks_in_place)
 
-    def _has_next_step(self, grade: Score) -> bool:
-        with grading():
+    def _has_next_step(self, score: Score) -> bool:
+        with scoring():
             is_last = self._state.step + 1 == len(self._run.steps)
-            return not is_last and self._task.goes_on([*self._state.grades, grade])
+            return not is_last and self._task.goes_on([*self._state.grades, score])
 
     def _limits_left(self, before: str | None = None) -> Limits | None:
         used = attempts.of_step(self._state, self._run.agents.own_logs, before=before)

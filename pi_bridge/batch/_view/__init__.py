@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from pi_bridge.batch._errors import InputError
-from pi_bridge.batch._view.watcher import Watcher
+from pi_bridge.batch._view.watcher import FolderWatcher
 
 
 @contextmanager
@@ -27,5 +27,5 @@ def view(folders: Iterable[str | os.PathLike[str]], *, port: int = 0) -> Iterato
 
     if type(port) is not int or not 0 <= port <= 65535:
         raise InputError(f"port must be a whole number from 0 to 65535, not {port!r}.")
-    with serve(Watcher(folders), port) as address:
+    with serve(FolderWatcher(folders), port) as address:
         yield address

@@ -17,7 +17,7 @@ from starlette.routing import Route
 
 from pi_bridge.batch._errors import InputError
 from pi_bridge.batch._store.jsonl import to_json
-from pi_bridge.batch._view.watcher import Watcher
+from pi_bridge.batch._view.watcher import FolderWatcher
 
 HOST = "127.0.0.1"
 MAX_SEARCHED = 1000
@@ -31,7 +31,7 @@ _HEADERS = {
 
 
 @contextmanager
-def serve(watcher: Watcher, port: int) -> Iterator[str]:
+def serve(watcher: FolderWatcher, port: int) -> Iterator[str]:
     token = secrets.token_urlsafe(24)
     try:
         listener = socket.create_server((HOST, port))
@@ -57,7 +57,7 @@ def serve(watcher: Watcher, port: int) -> Iterator[str]:
             thread.join()
 
 
-def _application(watcher: Watcher, token: str) -> Starlette:
+def _application(watcher: FolderWatcher, token: str) -> Starlette:
     def route(name: str, media_type: str, answer: Callable[[QueryParams], bytes]) -> Route:
         def endpoint(request: Request) -> Response:
             if not secrets.compare_digest(request.path_params["token"].encode(), token.encode()):

@@ -13,7 +13,7 @@ import msgspec
 from attrs import evolve
 
 from pi_bridge.batch._reports.details import Details, details, shorten
-from pi_bridge.batch._reports.ending import Ending, ending_of
+from pi_bridge.batch._reports.ending import RunEnding, ending_of
 from pi_bridge.batch._reports.render import render_overview, render_page
 from pi_bridge.batch._reports.results import Results, load_runs
 from pi_bridge.batch._reports.samples import ShownSample, row, samples_of
@@ -35,7 +35,7 @@ class _Reading(NamedTuple):
     version: int
     runs: list[Results]
     overview: str
-    endings: list[Ending | None]
+    endings: list[RunEnding | None]
     """Of each run, unless it was going on."""
     indexes: dict[tuple[int, str, int], int]
     samples: list[ShownSample | None]
@@ -46,7 +46,7 @@ class _Reading(NamedTuple):
         return row(index, sample) if (sample := self.samples[index]) else b"[%d]" % index
 
 
-class Watcher:
+class FolderWatcher:
     """Answers from the latest reading, on any thread. Folders are read again only while a page asks."""
 
     def __init__(self, folders: Iterable[str | os.PathLike[str]]) -> None:

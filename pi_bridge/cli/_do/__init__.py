@@ -10,12 +10,12 @@ from cyclopts import Parameter
 from pi_bridge import Model, PiPool, Provider, batch
 from pi_bridge.batch.options import AgentOptions, LimitOptions, ModelOptions, SandboxOptions, WorkerOptions
 from pi_bridge.cli._do import kept
-from pi_bridge.cli._do.job import Job, Outcome, Plan
+from pi_bridge.cli._do.job import DoJob, DoPlan, Outcome
 from pi_bridge.cli._do.output import LiveView, Presenter
-from pi_bridge.cli._do.place import Place, check_new_branch, place_of
+from pi_bridge.cli._do.place import Location, check_new_branch, place_of
 from pi_bridge.cli._do.prompt import read_prompt
 from pi_bridge.cli._flags import with_flags
-from pi_bridge.cli._output import FLAG, Status, tell
+from pi_bridge.cli._output import FLAG, ExitStatus, tell
 
 _COMMAND = Parameter(metavar="COMMAND")
 
@@ -66,7 +66,7 @@ def do(
     earlier = kept.last_in(places) if continue_ else {}
     keywords = batch.pool_options(provider, model, **options)
     apply = apply or (check is not None and branch is None and patch is None)
-    plan = Plan(read_prompt(prompt), setup, check, check_seconds, attempts, apply, branch)
+    plan = DoPlan(read_prompt(prompt), setup, check, check_seconds, attempts, apply, branch)
     keywords["workers"] = min(keywords["workers"], len(places))
     slots = options.get("concurrency") or keywords["workers"] * keywords["sessions_per_worker"]
     if keywords["sandbox"] and not keywords["sandbox"].confines:
@@ -75,7 +75,7 @@ def do(
     presenter = Presenter(json=json, patch=patch, live=len(places) == 1)
     # The pool closes first, so that an error or a second Ctrl-C does not wait for the agents.
     with ThreadPoolExecutor(slots) as threads, PiPool(**keywords) as pool:
-        job = Job(pool, plan)
+        job = DoJob(pool, plan)
         pending = {threads.submit(job.run, place, earlier.get(place)) for place in places}
         status = _present(pending, job, presenter)
     kept.remove_surplus(places)
@@ -93,7 +93,7 @@ def _check_commands(setup: str | None, check: str | None, check_seconds: float, 
         )
 
 
-def _check_destinations(places: list[Place], branch: str | None, patch: Path | None) -> None:
+def _check_destinations(places: list[Location], branch: str | None, patch: Path | None) -> None:
     """Refuse now what would otherwise fail once the agents have been paid."""
     if branch is not None:
         check_new_branch(places, branch)
@@ -106,7 +106,7 @@ def _check_destinations(places: list[Place], branch: str | None, patch: Path | N
         raise batch.InputError(f"--patch: {patch} is not a file that can be written.")
 
 
-def _present(pending: set[Future[Outcome | None]], job: Job, presenter: Presenter) -> Status:
+def _present(pending: set[Future[Outcome | None]], job: DoJob, presenter: Presenter) -> ExitStatus:
     def present_all() -> None:
         for future in as_completed(set(pending)):
             pending.remove(future)
@@ -118,5 +118,5 @@ def _present(pending: set[Future[Outcome | None]], job: Job, presenter: Presente
     except KeyboardInterrupt:
         job.stop()
         present_all()
-        return Status.INTERRUPTED
-    return Status.UNFINISHED if presenter.failures else Status.DONE
+        return ExitStatus.INTERRUPTED
+    return ExitStatus.UNFINISHED if presenter.failures else ExitStatus.DONE

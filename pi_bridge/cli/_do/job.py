@@ -9,8 +9,8 @@ from attrs import Factory, define, frozen
 
 from pi_bridge import Environment, ExecResult, PiError, PiPool, RunResult, Task, Workspace, WorkspaceError
 from pi_bridge.cli._do import kept
-from pi_bridge.cli._do.kept import Kept
-from pi_bridge.cli._do.place import Place
+from pi_bridge.cli._do.kept import PausedWork
+from pi_bridge.cli._do.place import Location
 from pi_bridge.cli._output import tell
 
 SETUP_SECONDS = 3600
@@ -20,7 +20,7 @@ _SUBJECT_LENGTH = 72
 
 
 @frozen
-class Plan:
+class DoPlan:
     prompt: str
     setup: str | None
     check: str | None
@@ -34,7 +34,7 @@ class Plan:
 class Outcome:
     """What came of one folder."""
 
-    place: Place
+    place: Location
     result: RunResult[Any] | None = None
     diff: str = ""
     left_out: list[str] = Factory(list)
@@ -48,16 +48,16 @@ class Outcome:
     """Why its work was not taken, if it was not."""
 
 
-class Job:
+class DoJob:
     """`run` is called on a thread for each folder."""
 
-    def __init__(self, pool: PiPool, plan: Plan) -> None:
+    def __init__(self, pool: PiPool, plan: DoPlan) -> None:
         self._pool, self._plan = pool, plan
         self._stopped = threading.Event()
         self._running_commands: set[Environment] = set()
         self._merging = threading.Lock()  # several folders may be of one repository
 
-    def run(self, place: Place, earlier: Kept | None) -> Outcome | None:
+    def run(self, place: Location, earlier: PausedWork | None) -> Outcome | None:
         if self._stopped.is_set():
             return None
         outcome = Outcome(place)
@@ -83,14 +83,14 @@ class Job:
             with suppress(PiError):
                 env.end_processes()
 
-    def _set_up(self, env: Environment, place: Place) -> None:
+    def _set_up(self, env: Environment, place: Location) -> None:
         if self._plan.setup:
             done = self._exec(env, place, self._plan.setup, SETUP_SECONDS)
             if done.exit_code != 0:
                 raise PiError(_failure("set-up", done))
         env.set_baseline()
 
-    def _solve(self, env: Environment, work: Kept | None, outcome: Outcome) -> None:
+    def _solve(self, env: Environment, work: PausedWork | None, outcome: Outcome) -> None:
         plan = self._plan
 
         def try_again(_: RunResult[Any]) -> str | None:
@@ -145,7 +145,7 @@ class Job:
             outcome.applied = True
             env.set_baseline()  # a follow-up's diff holds only what is new
 
-    def _exec(self, env: Environment, place: Place, command: str, seconds: float) -> ExecResult:
+    def _exec(self, env: Environment, place: Location, command: str, seconds: float) -> ExecResult:
         self._running_commands.add(env)
         try:
             self._check_not_stopped()
@@ -161,7 +161,7 @@ class Job:
             raise PiError(_INTERRUPTED)
 
 
-def _begin(place: Place) -> Kept | None:
+def _begin(place: Location) -> PausedWork | None:
     try:
         return kept.begin(place)
     except OSError as error:

@@ -17,7 +17,7 @@ from attrs import frozen
 
 from pi_bridge import WorkspaceError
 from pi_bridge.batch import InputError
-from pi_bridge.cli._do.place import Place
+from pi_bridge.cli._do.place import Location
 from pi_bridge.environment import PausedEnvironment, paused_environments
 from pi_bridge.runtime import find_runtime
 
@@ -29,7 +29,7 @@ _PREFIX = "pi-bridge-do-"
 
 
 @frozen
-class Kept:
+class PausedWork:
     key: str
     """The prefix, a digest of its place, and the time at which it began."""
 
@@ -44,9 +44,9 @@ class Kept:
                 _remove(environment)
 
 
-def begin(place: Place) -> Kept:
+def begin(place: Location) -> PausedWork:
     """Start an empty conversation. Raises `OSError` where nothing can be kept."""
-    kept = Kept(f"{_name(place)}{time.time_ns()}-{os.getpid()}")
+    kept = PausedWork(f"{_name(place)}{time.time_ns()}-{os.getpid()}")
     header = {
         "type": "session",
         "version": 3,
@@ -59,7 +59,7 @@ def begin(place: Place) -> Kept:
     return kept
 
 
-def last_in(places: Iterable[Place]) -> dict[Place, Kept]:
+def last_in(places: Iterable[Location]) -> dict[Location, PausedWork]:
     paused = {environment.key for environment in paused_environments()}
     found = {}
     for place in places:
@@ -68,11 +68,11 @@ def last_in(places: Iterable[Place]) -> dict[Place, Kept]:
             raise InputError(f"--continue: no `do` in {place.name} has been kept.")
         if max(keys) not in paused:
             raise InputError(f"--continue: the last `do` in {place.name} is running, or its files are gone.")
-        found[place] = Kept(max(keys))
+        found[place] = PausedWork(max(keys))
     return found
 
 
-def remove_surplus(latest: Collection[Place]) -> None:
+def remove_surplus(latest: Collection[Location]) -> None:
     """Keep the last of each of these places, and of a few others."""
     names = set(map(_name, latest))
     last: dict[str, PausedEnvironment] = {}
@@ -98,7 +98,7 @@ def remove_older_than(seconds: float) -> list[Path]:
 def _remove(environment: PausedEnvironment) -> bool:
     try:
         environment.remove()
-        Kept(environment.key).conversation.unlink(missing_ok=True)
+        PausedWork(environment.key).conversation.unlink(missing_ok=True)
     except (WorkspaceError, OSError):  # it has been opened meanwhile
         return False
     return True
@@ -108,7 +108,7 @@ def _paused() -> list[PausedEnvironment]:
     return [environment for environment in paused_environments() if environment.key.startswith(_PREFIX)]
 
 
-def _name(place: Place) -> str:
+def _name(place: Location) -> str:
     digest = hashlib.sha256(os.fsencode(f"{place.root}\0{place.subfolder}")).hexdigest()
     return f"{_PREFIX}{digest[:16]}@"
 

@@ -14,7 +14,7 @@ _GIT_SECONDS = 120
 
 
 @frozen
-class Place:
+class Location:
     name: Path
     """The folder, as the user wrote it."""
     root: Path
@@ -23,7 +23,7 @@ class Place:
     """Where in that the agent starts."""
 
 
-def place_of(name: Path) -> Place:
+def place_of(name: Path) -> Location:
     if not name.is_dir():
         raise InputError(f"{name} is not a folder.")
     folder = name.resolve()
@@ -31,10 +31,10 @@ def place_of(name: Path) -> Place:
     # A repository of the home folder holds dotfiles. It is no project, and far too much to copy.
     if root is None or Path.home().resolve().is_relative_to(root) or not _git(folder, "ls-files"):
         root = folder
-    return Place(name, root, folder.relative_to(root))
+    return Location(name, root, folder.relative_to(root))
 
 
-def check_new_branch(places: Iterable[Place], name: str) -> None:
+def check_new_branch(places: Iterable[Location], name: str) -> None:
     taken: dict[str, Path] = {}
     for place in places:
         repository = _git(place.root, "rev-parse", "--path-format=absolute", "--git-common-dir")

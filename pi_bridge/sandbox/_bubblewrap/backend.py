@@ -19,7 +19,7 @@ from pi_bridge.sandbox._host.backend import bash
 from pi_bridge.sandbox._local.backend import ConfiningBackend
 from pi_bridge.sandbox._local.base import LocalSandbox, say_once
 from pi_bridge.sandbox._network.rules import Destination
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 
 # /dev is always the sandbox's own, whatever else the user shows. This folder is read-only inside.
 _OURS = "/dev/.pi-bridge"
@@ -71,11 +71,11 @@ class BubblewrapBackend(ConfiningBackend):
         places = [folder / "home", folder / "tmp", *folder.glob("layers/*/files")]
         return await off_loop(lambda: state_of(places)), await self.run("find /dev/shm")
 
-    async def connect_control(self) -> Connection:
+    async def connect_control(self) -> ShellConnection:
         command, self._command = self._command, []
         if not command:
             raise ExecError("The sandbox has ended.")
-        return Connection.spawn(
+        return ShellConnection.spawn(
             [*command, "--ro-bind", str(self.ours), _OURS, "--as-pid-1", "--chdir", "/", bash(), "--norc"],
             env=self.shell_variables,
             pass_fds=self._passed,

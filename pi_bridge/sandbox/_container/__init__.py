@@ -16,7 +16,7 @@ from pi_bridge.types._sandbox import Sandbox
 if TYPE_CHECKING:
     from pi_bridge.sandbox._backend import Backend, Context
     from pi_bridge.sandbox._container.engine import Engine
-    from pi_bridge.sandbox._container.images import Source
+    from pi_bridge.sandbox._container.images import ImageOrigin
 
 _LEAST_MEMORY = 6 * 2**20
 _MOST_GPUS = 1024
@@ -257,12 +257,12 @@ class Container(Sandbox):
 
         return find_engine(self.engine)
 
-    def _own_source(self) -> dict[str, "Source"]:
-        from pi_bridge.sandbox._container.images import Source
+    def _own_source(self) -> dict[str, "ImageOrigin"]:
+        from pi_bridge.sandbox._container.images import ImageOrigin
 
-        return {self.service: Source(self.image, self.build, self.platform)}
+        return {self.service: ImageOrigin(self.image, self.build, self.platform)}
 
-    def _sources(self) -> list["Source"]:
+    def _sources(self) -> list["ImageOrigin"]:
         """Those of all the images that it starts with. It blocks."""
         from pi_bridge.sandbox._container import sidecars
         from pi_bridge.sandbox._container.compose.project import Project

@@ -14,12 +14,12 @@ from pi_bridge.errors import ExecError, ImageError, SetupError, WorkspaceError
 from pi_bridge.sandbox._backend import Backend, Context, Output, ScriptError, Variables, quote
 from pi_bridge.sandbox._container import images, mcp, ownership, resources
 from pi_bridge.sandbox._container.arguments import run_arguments
-from pi_bridge.sandbox._container.compose.plan import Plan
+from pi_bridge.sandbox._container.compose.plan import ComposePlan
 from pi_bridge.sandbox._container.compose.project import Project
 from pi_bridge.sandbox._container.engine import KEPT_OUTPUT, EngineError, find_engine, in_thread
 from pi_bridge.sandbox._container.lifetime import Lifetime
 from pi_bridge.sandbox._container.network import Network
-from pi_bridge.sandbox._container.record import Mode, Record
+from pi_bridge.sandbox._container.record import ContainerRecord, Mode
 from pi_bridge.sandbox._container.services import Starter
 from pi_bridge.sandbox._container.shells import ROOT, ExecBackend, ServiceBackend
 from pi_bridge.sandbox._container.sidecars import Sidecars
@@ -41,7 +41,7 @@ _cannot_run: set[tuple[str, Path]] = set()
 
 class ContainerBackend(ExecBackend):
     resources: Resources
-    _record: Record
+    _record: ContainerRecord
     _network: Network
     _sidecars: Sidecars
 
@@ -185,12 +185,12 @@ class ContainerBackend(ExecBackend):
                 partial(images.get, engine, source, container.build_timeout, None)
             )
         image = found[container.service]
-        plan = project and Plan(project, engine, found, name, kept=context.kept)
+        plan = project and ComposePlan(project, engine, found, name, kept=context.kept)
         if plan:
             record = plan.record
         else:
             limits = resources.limits(engine, container.memory, container.cpus)
-            record = Record(engine.program, name, image.id, image.user, image.workdir, limits=limits)
+            record = ContainerRecord(engine.program, name, image.id, image.user, image.workdir, limits=limits)
         record.cwd = self._working_folder(record.cwd)
         lifetime = await self._claim(record)
         if context.kept:
@@ -226,7 +226,7 @@ class ContainerBackend(ExecBackend):
             return "/workspace" if source.startswith("pi-workspace-") else f"/workspace/{source}"
         return cwd
 
-    async def _claim(self, record: Record) -> Lifetime:
+    async def _claim(self, record: ContainerRecord) -> Lifetime:
         container, context = self._container, self.context
         self._record, self.name = record, record.name
         lifetime = self._lifetime = await Lifetime.claim(self.engine, record.name, keep=context.kept)
@@ -248,7 +248,7 @@ class ContainerBackend(ExecBackend):
             self._record.save(self.context.folder)
 
     async def _restart(self) -> None:
-        record = Record.load(self.context.folder)
+        record = ContainerRecord.load(self.context.folder)
         self.no_diff = record.no_diff
         engine = self.engine = await in_thread(partial(find_engine, record.engine))
         lifetime = await self._claim(record)

@@ -73,7 +73,7 @@ class Engine:
     ) -> str:
         """Run a command and return its output. With `progress`, each line goes there, errors included."""
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            log = _Log((output if progress else errors).fileno(), progress)
+            log = _OutputFile((output if progress else errors).fileno(), progress)
             process = subprocess.Popen(
                 [self.program, *arguments],
                 stdin=input or subprocess.DEVNULL,
@@ -113,7 +113,7 @@ class Engine:
                 process.wait()
                 raise EngineError(f"{self.name} gave no answer in {timeout:g} seconds.") from None
             if status:
-                said = _Log(output.fileno(), None).end()
+                said = _OutputFile(output.fileno(), None).end()
                 raise EngineError(said or f"{self.name} ended with status {status}")
 
     def check(self) -> None:
@@ -290,7 +290,7 @@ def _exits_within(process: psutil.Process, seconds: float) -> bool:
     return True
 
 
-class _Log:
+class _OutputFile:
     """A file that a command is writing."""
 
     def __init__(self, descriptor: int, progress: Callable[[str], None] | None) -> None:

@@ -42,7 +42,7 @@ class Image:
 
 
 @attrs.frozen
-class Source:
+class ImageOrigin:
     """Where an image comes from: a name to pull, or else a folder to build."""
 
     image: str | None = None
@@ -67,7 +67,7 @@ _finding_slot = threading.Lock()
 
 
 def get(
-    engine: Engine, source: Source, timeout: float, progress: Progress | None
+    engine: Engine, source: ImageOrigin, timeout: float, progress: Progress | None
 ) -> tuple[Image, str | None]:
     """The image, and its name if this call had to pull or build it."""
     name, options = name_of(source), _options(source)
@@ -87,7 +87,7 @@ def get(
     return _get(engine, name, source.platform, command, action, timeout, progress)
 
 
-def name_of(source: Source) -> str:
+def name_of(source: ImageOrigin) -> str:
     """The name that the engine knows its image by."""
     if source.folder:
         return _name_of_build(source.folder, source.recipe, _options(source))
@@ -120,7 +120,7 @@ def is_gone(engine: Engine, image: Image) -> bool:
     return True
 
 
-def _options(source: Source) -> list[str]:
+def _options(source: ImageOrigin) -> list[str]:
     platform = [f"--platform={source.platform}"] if source.platform else []
     return [*platform, *source.options] if source.folder else platform
 

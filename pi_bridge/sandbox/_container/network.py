@@ -16,7 +16,7 @@ from pi_bridge.sandbox._backend import Context, Variables
 from pi_bridge.sandbox._container.arguments import usual_network
 from pi_bridge.sandbox._container.engine import EngineError, in_thread
 from pi_bridge.sandbox._container.lifetime import Lifetime
-from pi_bridge.sandbox._container.record import Mode, Record
+from pi_bridge.sandbox._container.record import ContainerRecord, Mode
 from pi_bridge.sandbox._container.sidecars import Sidecars
 from pi_bridge.sandbox._container.sidecars.tunnel import Tunnel
 from pi_bridge.sandbox._network.proxy import Proxy, proxy_variables
@@ -29,7 +29,7 @@ PROXY_PORT = 61080
 """Above the ports that Linux hands out by itself."""
 
 
-def variables_for_proxy(record: Record, host: str = "127.0.0.1") -> dict[str, str | None]:
+def variables_for_proxy(record: ContainerRecord, host: str = "127.0.0.1") -> dict[str, str | None]:
     """Services reach each other directly."""
     names = "".join(f",{name}" for service in record.services.values() for name in service.hostnames)
     variables = proxy_variables(PROXY_PORT, host)
@@ -41,7 +41,7 @@ class Network:
         self,
         container: "Container",
         context: Context,
-        record: Record,
+        record: ContainerRecord,
         lifetime: Lifetime,
         sidecars: Sidecars,
         refused: list[str],

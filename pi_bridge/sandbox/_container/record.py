@@ -14,7 +14,7 @@ Mode = bool | tuple[str, ...]
 """The engine's usual network, none, or only these hosts."""
 
 
-class Service(msgspec.Struct):
+class ServiceRecord(msgspec.Struct):
     container: str
     workdir: str
     hostnames: list[str]
@@ -24,7 +24,7 @@ class Service(msgspec.Struct):
     """Whether it gets the network when its environment does."""
 
 
-class Record(msgspec.Struct):
+class ContainerRecord(msgspec.Struct):
     engine: str
     name: str
     image: str
@@ -32,7 +32,7 @@ class Record(msgspec.Struct):
     cwd: str
     no_diff: str | None = None
     limits: Resources = Resources()
-    services: dict[str, Service] = {}
+    services: dict[str, ServiceRecord] = {}
     """Those of a compose file, the agent's own among them."""
     network: Mode | None = None
     """What `set_network` has last made it."""
@@ -42,7 +42,7 @@ class Record(msgspec.Struct):
             file.write(msgspec.json.encode(self))
 
     @classmethod
-    def load(cls, folder: Path) -> "Record":
+    def load(cls, folder: Path) -> "ContainerRecord":
         try:
             return msgspec.json.decode((folder / _FILE).read_bytes(), type=cls)
         except (FileNotFoundError, msgspec.DecodeError):

@@ -13,7 +13,7 @@ import trio
 
 from pi_bridge.sandbox._container.engine import KEPT_OUTPUT, Engine, EngineError, in_thread
 from pi_bridge.sandbox._container.lifetime import Lifetime
-from pi_bridge.sandbox._container.record import Service
+from pi_bridge.sandbox._container.record import ServiceRecord
 
 MOST_SECONDS = 1800
 _FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.1, 1.0
@@ -29,7 +29,7 @@ _ENOUGH = {
 
 
 class Starter:
-    def __init__(self, engine: Engine, lifetime: Lifetime, services: Mapping[str, Service]) -> None:
+    def __init__(self, engine: Engine, lifetime: Lifetime, services: Mapping[str, ServiceRecord]) -> None:
         self._engine, self._lifetime, self._services = engine, lifetime, services
         self._states: dict[str, str] = {}
         """Of those that have been started."""

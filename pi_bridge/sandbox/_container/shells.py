@@ -7,9 +7,9 @@ import trio
 
 from pi_bridge.sandbox._backend import Context
 from pi_bridge.sandbox._container.engine import Engine
-from pi_bridge.sandbox._container.record import Service
+from pi_bridge.sandbox._container.record import ServiceRecord
 from pi_bridge.sandbox._shell.backend import ShellBackend
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 from pi_bridge.sandbox._shell.pool import ShellPool
 
 ROOT = "0"
@@ -31,10 +31,12 @@ class ExecBackend(ShellBackend):
             _limiters.set(limiter := trio.CapacityLimiter(2 + 2 * (os.cpu_count() or 1)))
         self.connecting = limiter
 
-    async def connect(self, user: str | None) -> Connection:
-        return Connection.spawn(self.shell_command(_BASH_IF_ANY, user), cwd=Path("/"), env=self.engine.env)
+    async def connect(self, user: str | None) -> ShellConnection:
+        return ShellConnection.spawn(
+            self.shell_command(_BASH_IF_ANY, user), cwd=Path("/"), env=self.engine.env
+        )
 
-    async def connect_control(self) -> Connection:
+    async def connect_control(self) -> ShellConnection:
         return await self.connect(ROOT)
 
     def pool(self, user: str | None = None) -> ShellPool:
@@ -56,7 +58,7 @@ class ServiceBackend(ExecBackend):
 
     admin = ROOT
 
-    def __init__(self, context: Context, engine: Engine, service: Service) -> None:
+    def __init__(self, context: Context, engine: Engine, service: ServiceRecord) -> None:
         super().__init__(context)
         self.engine, self.name, self.cwd = engine, service.container, service.workdir
 

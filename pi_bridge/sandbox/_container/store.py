@@ -27,7 +27,7 @@ class Wanted:
 
     engine: Engine
     name: str
-    source: images.Source = attrs.field(eq=False)
+    source: images.ImageOrigin = attrs.field(eq=False)
     timeout: float = attrs.field(eq=False)
 
 

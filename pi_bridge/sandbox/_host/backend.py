@@ -15,7 +15,7 @@ import trio
 
 from pi_bridge import _os
 from pi_bridge.errors import ExecError
-from pi_bridge.sandbox._backend import NO_FOLDER, Backend, Context, Ending, Job, Output, Variables
+from pi_bridge.sandbox._backend import NO_FOLDER, Backend, Context, Job, JobExit, Output, Variables
 from pi_bridge.sandbox._shell import connection
 from pi_bridge.types._process import Process
 
@@ -59,7 +59,7 @@ class HostBackend(Backend):
     async def _kill_processes(self) -> None:
         await self.context.marks.sweep((self.context.mark,))
 
-    async def _exec(self, job: Job, output: Output) -> Ending:
+    async def _exec(self, job: Job, output: Output) -> JobExit:
         with ExitStack() as files:
             try:
                 # A command's errors join its output.
@@ -71,11 +71,11 @@ class HostBackend(Backend):
                     process = await self._spawn(job, _as_file(job.input, files), writer, errors or writer)
             except OSError as error:
                 if job.cwd and not (os.path.isdir(job.cwd) and os.access(job.cwd, os.X_OK)):
-                    return Ending(1, NO_FOLDER)
+                    return JobExit(1, NO_FOLDER)
                 raise ExecError(f"The command could not start: {error}") from error
             status = await _supervise(process, reader, output, job.timeout)
             said = os.pread(errors.fileno(), _KEPT_ERRORS, 0) if errors else b""
-            return Ending(status, said.decode(errors="replace").strip())
+            return JobExit(status, said.decode(errors="replace").strip())
 
     async def _spawn(
         self, job: Job, stdin: IO[bytes] | int, stdout: IO[bytes], stderr: IO[bytes]

@@ -20,7 +20,7 @@ from pi_bridge.sandbox._local.base import LocalSandbox
 from pi_bridge.sandbox._local.visible import Visible, find_visible
 from pi_bridge.sandbox._network.gateway import Gateway
 from pi_bridge.sandbox._shell.backend import ShellBackend
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 
 
 class ConfiningBackend(ShellBackend):
@@ -67,7 +67,7 @@ class ConfiningBackend(ShellBackend):
             self._gateway.close()
         await super().stop(keep=keep)
 
-    async def connect(self, user: str | None) -> Connection:
+    async def connect(self, user: str | None) -> ShellConnection:
         pair = next(self._pairs)
         stdin, stdout = (self.ours / "pipes" / f"{pair}.{end}" for end in ("in", "out"))
         inside = quote(f"{self.ours_inside}/pipes/{pair}")
@@ -85,7 +85,7 @@ class ConfiningBackend(ShellBackend):
                 ends.pop_all()
         except OSError as error:
             raise ExecError(f"The sandbox cannot be entered: {error}") from error
-        return Connection(reader, writer)
+        return ShellConnection(reader, writer)
 
     def variables(self, named: Variables, inherited: Mapping[str, str]) -> Variables:
         # A mirror's variable is inherited without its credentials, unless the user names it.

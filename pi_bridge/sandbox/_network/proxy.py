@@ -27,7 +27,7 @@ _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError, h11.Prot
 Headers = list[tuple[bytes, bytes]]
 
 
-class _Failure(Exception):
+class _HttpError(Exception):
     """A request that is answered with this status and text."""
 
     def __init__(self, status: int, text: str) -> None:
@@ -70,7 +70,7 @@ class Proxy:
     async def handle(self, client: trio.abc.Stream, forward_to: Destination | None = None) -> None:
         """Answer one connection, or else pass it on as plain TCP, and close it."""
         async with client:
-            with suppress(_Failure, *_BROKEN):
+            with suppress(_HttpError, *_BROKEN):
                 if not forward_to:
                     return await self._answer(client)
                 async with await _connect(forward_to, await _look_up(forward_to)) as server:
@@ -101,7 +101,7 @@ class Proxy:
             return
         try:
             await (self._tunnel if request.method == b"CONNECT" else self._relay)(request, http, client)
-        except _Failure as failure:
+        except _HttpError as failure:
             # Of a tunnel that is refused, programs show at most the first line.
             text = failure.text.encode("ascii", "replace")
             head = b"HTTP/1.1 %d %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
@@ -127,7 +127,7 @@ class Proxy:
         destination = _destination(request.target.decode())
         url = urlsplit(request.target.decode())
         if url.scheme != "http":
-            raise _Failure(400, "An HTTPS address needs CONNECT.")
+            raise _HttpError(400, "An HTTPS address needs CONNECT.")
         host = str(destination).removesuffix(":80")
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         headers = [(name, value) for name, value in request.headers.raw_items() if _is_passed_on(name)]
@@ -153,7 +153,7 @@ class Proxy:
             raise self._refuse(destination)  # before any look-up, as a name can carry data
         upstream = self._upstream_for(destination, scheme)
         addresses = []
-        with suppress(*([_Failure] if upstream else [])):  # behind a proxy, there may be no DNS
+        with suppress(*([_HttpError] if upstream else [])):  # behind a proxy, there may be no DNS
             addresses = await _look_up(destination)
         if not named and any(map(is_off_limits, addresses)):
             raise self._refuse(destination)
@@ -168,18 +168,18 @@ class Proxy:
             return None
         return urlsplit(url if "://" in url else f"http://{url}")
 
-    def _refuse(self, destination: Destination) -> _Failure:
+    def _refuse(self, destination: Destination) -> _HttpError:
         usual = destination.port in DEFAULT_PORTS.values() and not destination.is_loopback
         name = str(Destination(destination.host, None) if usual else destination)
         self.refused[:] = [*self.refused, name][-MOST_REFUSALS:]
-        return _Failure(403, refusal(name))
+        return _HttpError(403, refusal(name))
 
 
 def _destination(url: str) -> Destination:
     try:
         return Destination.parse(str(Destination.of_url(url)))
     except ValueError:
-        raise _Failure(400, "This is a proxy, and the request names no host and port.") from None
+        raise _HttpError(400, "This is a proxy, and the request names no host and port.") from None
 
 
 def _is_passed_on(header: bytes) -> bool:
@@ -197,7 +197,7 @@ async def _look_up(destination: Destination) -> list[str]:
     try:
         found = await trio.socket.getaddrinfo(destination.host, destination.port, type=socket.SOCK_STREAM)
     except (OSError, ValueError):
-        raise _Failure(502, f"The name {destination.host} is not known.") from None
+        raise _HttpError(502, f"The name {destination.host} is not known.") from None
     return [str(address[0]) for *_, address in found]
 
 
@@ -222,7 +222,7 @@ async def _connect(destination: Destination, addresses: list[str]) -> trio.Socke
                 with trio.move_on_after(_NEXT_ADDRESS_SECONDS):
                     await failed.wait()
     if not streams:
-        raise _Failure(502, f"Cannot connect to {destination}: {cause}.")
+        raise _HttpError(502, f"Cannot connect to {destination}: {cause}.")
     for spare in streams[1:]:
         spare.socket.close()
     return streams[0]
@@ -238,7 +238,7 @@ async def _connect_to_proxy(upstream: SplitResult) -> trio.abc.Stream:
     try:
         destination = Destination.of_url(upstream.geturl())
     except ValueError:
-        raise _Failure(502, "The user's proxy must be an http:// or https:// address.") from None
+        raise _HttpError(502, "The user's proxy must be an http:// or https:// address.") from None
     stream = await _connect(destination, await _look_up(destination))
     if upstream.scheme == "http":
         return stream
@@ -259,7 +259,7 @@ async def _pass_tunnel_request(head: h11.Request, server: trio.abc.Stream, clien
     response = await _next_event(http, server)
     if not isinstance(response, h11.Response) or response.status_code // 100 != 2:
         status = getattr(response, "status_code", "nothing")
-        raise _Failure(502, f"The user's proxy answered {status} for {head.target.decode()}.")
+        raise _HttpError(502, f"The user's proxy answered {status} for {head.target.decode()}.")
     await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n" + http.trailing_data[0])
 
 

@@ -11,7 +11,7 @@ import trio
 from pi_bridge.errors import ExecError, SetupError, WorkspaceError
 from pi_bridge.sandbox._backend import Context, ScriptError, Variables, quote
 from pi_bridge.sandbox._shell.backend import ShellBackend
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 from pi_bridge.sandbox._shell.shell import Shell
 
 # By default, sshd begins to refuse at ten connections that have not logged in yet.
@@ -64,14 +64,16 @@ class PrefixBackend(ShellBackend):
         if self.context.fresh and self.cwd == str(self.context.cwd):
             self.host_folder = self.context.cwd
 
-    async def connect(self, user: str | None) -> Connection:
+    async def connect(self, user: str | None) -> ShellConnection:
         cwd = self.context.cwd if self.context.cwd.is_dir() else self.context.folder
-        connection = Connection.spawn([*self._command, "bash", "--norc"], cwd=cwd, env=self.context.variables)
+        connection = ShellConnection.spawn(
+            [*self._command, "bash", "--norc"], cwd=cwd, env=self.context.variables
+        )
         assert connection.client
         self.context.marks.mark_owner(connection.client.pid)
         return connection
 
-    async def connect_control(self) -> Connection:
+    async def connect_control(self) -> ShellConnection:
         return await self.connect(None)
 
     async def open_control(self) -> Shell:

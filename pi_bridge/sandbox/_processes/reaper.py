@@ -48,7 +48,7 @@ def remove_folder(folder: Path) -> Undo:
     return _reaper.add(folder)
 
 
-class _Watcher:
+class _ReaperProcess:
     """The waiting shell, and its log. That file has no name, so no one can tamper with it or leave it."""
 
     def __init__(self) -> None:
@@ -91,7 +91,7 @@ class _Reaper:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[int, Entry] = {}
-        self._watcher: _Watcher | None = None
+        self._watcher: _ReaperProcess | None = None
 
     def add(self, entry: Entry) -> Undo:
         with self._lock:
@@ -114,8 +114,8 @@ class _Reaper:
                 watcher, self._watcher = self._watcher, None
                 watcher.dismiss()
 
-    def _replace_watcher(self) -> _Watcher:
-        old, new = self._watcher, _Watcher()
+    def _replace_watcher(self) -> _ReaperProcess:
+        old, new = self._watcher, _ReaperProcess()
         for number, entry in self._entries.items():
             new.write(number, entry)
         self._watcher = new

@@ -30,7 +30,7 @@ class RemoteSandbox(Sandbox):
     call_timeout: float = 120
     async_library: Literal["asyncio", "trio"] | None = None
 
-    _is_borrowed = False
+    _is_external = False
     """Whether the place belongs to another program, which needs its files and processes afterwards."""
 
     @abc.abstractmethod

@@ -13,11 +13,11 @@ import trio
 
 from pi_bridge import _os
 from pi_bridge.errors import ExecError, SetupError, WorkspaceError
-from pi_bridge.sandbox._backend import Backend, Context, Ending, Job, Output, Variables, quote
+from pi_bridge.sandbox._backend import Backend, Context, Job, JobExit, Output, Variables, quote
 from pi_bridge.sandbox._processes import reaper
 from pi_bridge.sandbox._processes.claims import Claim
 from pi_bridge.sandbox._remote.methods import Methods
-from pi_bridge.sandbox._remote.place import Place, for_reaper, removal_command
+from pi_bridge.sandbox._remote.place import RemoteInstance, for_reaper, removal_command
 from pi_bridge.sandbox._shell.scripts import parse_processes, script_of
 from pi_bridge.types._process import Process
 
@@ -34,7 +34,7 @@ _logger = logging.getLogger("pi_bridge")
 _warned: set[type] = set()
 
 
-class _Record(msgspec.Struct):
+class _RemoteRecord(msgspec.Struct):
     """What a later process needs to resume it."""
 
     kind: str
@@ -51,7 +51,7 @@ class RemoteBackend(Backend):
         super().__init__(context)
         self._sandbox, self._methods = sandbox, Methods(sandbox, context.asyncio_loop)
         self._pauses = context.kept and sandbox._can_pause
-        self._started: Place | None = None
+        self._started: RemoteInstance | None = None
         self._claim: Claim | None = None
         self._undo: reaper.Undo | None = None
         self._starting = trio.CancelScope()
@@ -62,7 +62,7 @@ class RemoteBackend(Backend):
         return self._started.jobs.failure if self._started else None
 
     @property
-    def _place(self) -> Place:
+    def _place(self) -> RemoteInstance:
         assert self._started
         return self._started
 
@@ -117,17 +117,17 @@ class RemoteBackend(Backend):
             self.no_diff = None if found else _NO_DIFF
             self._save_record()
 
-    async def _exec(self, job: Job, output: Output) -> Ending:
+    async def _exec(self, job: Job, output: Output) -> JobExit:
         return await self._place.jobs.run(script_of(job, self.context, self.temp), job, output)
 
     async def _list_processes(self) -> list[Process]:
         return parse_processes((await self._place.jobs.ask("pb_list 2>/dev/null")).encode())
 
     async def _kill_processes(self) -> None:
-        if not self._sandbox._is_borrowed:
+        if not self._sandbox._is_external:
             await self._place.jobs.ask("pb_sweep 2>/dev/null")
 
-    async def _start_in_background(self, record: _Record | None) -> None:
+    async def _start_in_background(self, record: _RemoteRecord | None) -> None:
         """It goes on if the caller is cancelled, since only its handle can stop what it has begun."""
         over = self._start_is_over = trio.Event()
         errors: list[ExecError] = []
@@ -154,16 +154,16 @@ class RemoteBackend(Backend):
 
         self._take(await self._methods.call("start", late=stop_late), f"pi-bridge-{os.urandom(8).hex()}")
 
-    async def _resume(self, record: _Record) -> None:
+    async def _resume(self, record: _RemoteRecord) -> None:
         handle = await self._methods.call("resume", record.handle)
         if handle is not None:
             self._take(handle, record.name)
 
     def _take(self, handle: Any, name: str) -> None:
         """Make a sandbox this environment's, and tell those who may have to end it."""
-        place = self._started = Place(self._methods, handle, name, self.context.mark)
+        place = self._started = RemoteInstance(self._methods, handle, name, self.context.mark)
         self.programs_folder, self.temp = place.programs_folder, place.temp
-        if self._sandbox._is_borrowed:
+        if self._sandbox._is_external:
             return
         try:
             pickled = place.pickled()
@@ -182,7 +182,7 @@ class RemoteBackend(Backend):
         except OSError as error:
             raise ExecError(f"The sandbox cannot be recorded: {error}") from error
 
-    async def _enter(self, record: _Record | None) -> None:
+    async def _enter(self, record: _RemoteRecord | None) -> None:
         """Make the folders inside, and set the paths."""
         place, context, label = self._place, self.context, self._methods.label
         if record:
@@ -206,9 +206,9 @@ class RemoteBackend(Backend):
         self.cwd, self.home = lines[-3:-1]
         self.no_diff = record.no_diff if record else None
 
-    def _read_record(self) -> _Record:
+    def _read_record(self) -> _RemoteRecord:
         try:
-            record = msgspec.json.decode((self.context.folder / _RECORD).read_bytes(), type=_Record)
+            record = msgspec.json.decode((self.context.folder / _RECORD).read_bytes(), type=_RemoteRecord)
         except (FileNotFoundError, msgspec.DecodeError):
             raise WorkspaceError("Its sandbox was not paused.") from None
         if record.version > _VERSION:
@@ -221,7 +221,7 @@ class RemoteBackend(Backend):
         if not self._pauses:
             return
         place, label = self._place, self._methods.label
-        record = _Record(label, place.handle, place.name, place.mark, self.cwd, self.no_diff)
+        record = _RemoteRecord(label, place.handle, place.name, place.mark, self.cwd, self.no_diff)
         try:
             text = json.dumps(msgspec.structs.asdict(record))
         except (TypeError, ValueError) as error:

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import trio
 
 from pi_bridge.errors import ExecError
-from pi_bridge.sandbox._backend import Ending, Job, Output, quote
+from pi_bridge.sandbox._backend import Job, JobExit, Output, quote
 from pi_bridge.sandbox._shell.scripts import functions
 
 # With our functions, and as base64, this keeps a command under 64 KiB.
@@ -38,7 +38,7 @@ Call = Callable[..., Awaitable[Any]]
 """Calls the user's method of this name, with the handle and these arguments."""
 
 
-class _Report(NamedTuple):
+class _JobReport(NamedTuple):
     status: int | None
     """`None` while it runs."""
     size: int
@@ -78,7 +78,7 @@ class Jobs:
             raise ExecError(f"{self._label}.exec did not run the whole command (status {code}): {said}")
         return parts[1]
 
-    async def run(self, script: str, job: Job, output: Output) -> Ending:
+    async def run(self, script: str, job: Job, output: Output) -> JobExit:
         folder = f"{self._folder}/{self._mark}-{next(self._numbers)}"
         opening = f"exec <{folder}/input 2>{folder}/errors; echo $$ >{folder}/pid"
         text = os.fsencode(f"{opening}; [ -e {folder}/cancelled ] && exit 1\n{script}")
@@ -128,7 +128,7 @@ class Jobs:
             raise group.exceptions[0] from None
         return b""
 
-    async def _follow(self, folder: str, launch: str, job: Job, output: Output) -> Ending:
+    async def _follow(self, folder: str, launch: str, job: Job, output: Output) -> JobExit:
         """Pass on its output until it ends. A slow service never shortens the time that it is given."""
         wait = min(_FIRST_WAIT_SECONDS, job.timeout)
         report = await self._report(folder, f"{launch}; pb_wait {math.ceil(100 * wait)}", 0, _REPORT_BYTES)
@@ -150,9 +150,9 @@ class Jobs:
             await self._pass_on(folder, b"", tail, report.size, output)
         if job.is_command and report.size >= _MOST_COMMAND_BYTES:
             await output(f"\nThe command was stopped: it printed more than {report.size} bytes.".encode())
-        return Ending(None) if timed_out else Ending(report.status, report.errors)
+        return JobExit(None) if timed_out else JobExit(report.status, report.errors)
 
-    async def _report(self, folder: str, step: str, offset: int, count: int) -> _Report:
+    async def _report(self, folder: str, step: str, offset: int, count: int) -> _JobReport:
         answer = await self.ask(f"{step}; pb_report {offset} {count}", folder)
         head, _, data = answer.partition(":")
         try:
@@ -162,7 +162,7 @@ class Jobs:
             said = self._decoded("".join(errors)).decode(errors="replace").strip()
             # What came after its size was taken is left for the next report.
             content = self._decoded(data)[: int(size) - offset]
-            return _Report(None if status == "running" else int(status), int(size), said, content)
+            return _JobReport(None if status == "running" else int(status), int(size), said, content)
         except ValueError:
             raise self._garbled(answer) from None
 

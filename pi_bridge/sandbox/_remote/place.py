@@ -21,7 +21,7 @@ from pi_bridge.sandbox._remote.methods import Methods
 _SWEEP_SECONDS = 30
 
 
-class Place:
+class RemoteInstance:
     def __init__(self, methods: Methods, handle: Any, name: str, mark: int) -> None:
         self.methods, self.handle, self.name, self.mark = methods, handle, name, mark
         # Hidden, so that it outlasts an agent's `rm -rf /tmp/*`.
@@ -32,9 +32,9 @@ class Place:
     async def end(self, *, pause: bool) -> None:
         """End its processes, which a service may leave or only freeze, and then pause or stop it."""
         ours = [self._jobs_folder, self.programs_folder]
-        if not self.methods.sandbox._is_borrowed:
+        if not self.methods.sandbox._is_external:
             ours += [] if pause else [self.temp, self.work]
-        sweep = ":" if self.methods.sandbox._is_borrowed else "pb_sweep 2>/dev/null"
+        sweep = ":" if self.methods.sandbox._is_external else "pb_sweep 2>/dev/null"
         self.jobs.failure, failure = None, self.jobs.failure
         with trio.move_on_after(_SWEEP_SECONDS), suppress(ExecError):
             await self.jobs.ask(f"{sweep}; rm -rf {' '.join(ours)}")
@@ -82,9 +82,9 @@ def _reap(pickled: bytes, lock: tuple[Path, bytes] | None, path: Sequence[str], 
             trio.run(partial(_unpickled(pickled).end, pause=True))
 
 
-def _unpickled(pickled: bytes) -> Place:
+def _unpickled(pickled: bytes) -> RemoteInstance:
     sandbox, handle, name, mark = pickle.loads(pickled)
-    return Place(Methods(sandbox), handle, name, mark)
+    return RemoteInstance(Methods(sandbox), handle, name, mark)
 
 
 def _import_path() -> list[str]:

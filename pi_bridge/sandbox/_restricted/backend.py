@@ -16,7 +16,7 @@ from pi_bridge.sandbox._local.backend import ConfiningBackend
 from pi_bridge.sandbox._local.base import LocalSandbox
 from pi_bridge.sandbox._local.paths import resolved
 from pi_bridge.sandbox._restricted.rules import Rules, rules_of, system_rules
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 from pi_bridge.types import Process
 
 Popen = Callable[..., subprocess.Popen[bytes]]
@@ -68,9 +68,9 @@ class RestrictedBackend(ConfiningBackend):
         await self.end_processes()
         await super().stop(keep=keep)
 
-    async def connect_control(self) -> Connection:
+    async def connect_control(self) -> ShellConnection:
         popen = partial(self._popen, self._rules)
-        return Connection.spawn(
+        return ShellConnection.spawn(
             [str(self._shell), "--norc"], cwd=Path("/"), env=self.shell_variables, popen=popen
         )
 

@@ -14,8 +14,8 @@ from functools import partial
 import trio
 
 from pi_bridge.errors import ExecError
-from pi_bridge.sandbox._backend import Backend, Context, Ending, Job, Output, ScriptError
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._backend import Backend, Context, Job, JobExit, Output, ScriptError
+from pi_bridge.sandbox._shell.connection import ShellConnection
 from pi_bridge.sandbox._shell.pool import ShellPool
 from pi_bridge.sandbox._shell.scripts import parse_processes, script_of
 from pi_bridge.sandbox._shell.shell import Shell
@@ -41,11 +41,11 @@ class ShellBackend(Backend):
         self._stopped = False
 
     @abc.abstractmethod
-    async def connect(self, user: str | None) -> Connection:
+    async def connect(self, user: str | None) -> ShellConnection:
         """A new shell that reads its standard input."""
 
     @abc.abstractmethod
-    async def connect_control(self) -> Connection:
+    async def connect_control(self) -> ShellConnection:
         """A new shell that may kill every process. The end of its input must end them all."""
 
     async def open_control(self) -> Shell:
@@ -100,11 +100,11 @@ class ShellBackend(Backend):
     async def _kill_processes(self) -> None:
         await self.ask("pb_sweep")
 
-    async def _exec(self, job: Job, output: Output) -> Ending:
+    async def _exec(self, job: Job, output: Output) -> JobExit:
         await self.control()
         return await self._on_a_shell(script_of(job, self.context, self.temp), job, output)
 
-    async def _on_a_shell(self, script: str, job: Job, output: Output) -> Ending:
+    async def _on_a_shell(self, script: str, job: Job, output: Output) -> JobExit:
         size = 0
         if job.input:
             size = -job.input.tell() + job.input.seek(0, os.SEEK_END)
@@ -121,8 +121,8 @@ class ShellBackend(Backend):
             with trio.move_on_after(job.timeout):
                 ending = await shell.finish(output, job.input if size else None)
                 usable = True
-                return Ending(*ending)
-            return Ending(None)
+                return JobExit(*ending)
+            return JobExit(None)
         except ExecError:
             # What ended this shell may have ended the idle ones, whose clients take a while to notice.
             for each in list(self._pools.values()):
@@ -146,7 +146,7 @@ class ShellBackend(Backend):
                     return True
         return False
 
-    async def _greeted(self, connect: Callable[[], Awaitable[Connection]]) -> Shell:
+    async def _greeted(self, connect: Callable[[], Awaitable[ShellConnection]]) -> Shell:
         pauses = list(self.retry_pauses)
         while True:
             if self._stopped:

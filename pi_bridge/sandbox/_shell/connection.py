@@ -42,7 +42,7 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-class Connection:
+class ShellConnection:
     def __init__(self, reader: io.FileIO, writer: io.FileIO) -> None:
         self._reader, self._writer = reader, writer
         self.client: subprocess.Popen[bytes] | None = None
@@ -59,7 +59,7 @@ class Connection:
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
         popen: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen,
-    ) -> "Connection":
+    ) -> "ShellConnection":
         """Start a client. This thread is its parent, as `bwrap --die-with-parent` needs."""
         try:
             with ExitStack() as theirs, ExitStack() as ours:

@@ -16,7 +16,7 @@ import trio
 
 from pi_bridge.errors import ExecError
 from pi_bridge.sandbox._backend import Output, quote
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 from pi_bridge.sandbox._shell.scripts import functions
 
 _SEND_BYTES = 256 * 1024
@@ -29,7 +29,7 @@ async def _drop(_: bytes) -> None:
 
 
 class Shell:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ShellConnection) -> None:
         self.connection = connection
         self.job: int | None = None
         """The process id inside of the script that is running."""

@@ -31,7 +31,7 @@ def read(body: Json) -> MessageLog:
     return conversation
 
 
-class _Item(NamedTuple):
+class _OutputItem(NamedTuple):
     """One output item: as it starts, what its deltas are called, the deltas, and what they add up to."""
 
     start: Json
@@ -61,9 +61,9 @@ def stream(reply: Reply, model: str, *, finish: bool) -> Iterator[str]:
         yield event(f"response.{status}", response={**response, **ending})
 
 
-def _items(reply: Reply) -> Iterator[_Item]:
+def _items(reply: Reply) -> Iterator[_OutputItem]:
     if thoughts := reply._thinking_deltas:
-        yield _Item(
+        yield _OutputItem(
             {"type": "reasoning", "id": new_id("rs"), "summary": []},
             "response.reasoning_summary_text.delta",
             {"summary_index": 0},
@@ -71,7 +71,7 @@ def _items(reply: Reply) -> Iterator[_Item]:
             {"summary": [{"type": "summary_text", "text": "".join(thoughts)}]},
         )
     if texts := reply._text_deltas:
-        yield _Item(
+        yield _OutputItem(
             {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []},
             "response.output_text.delta",
             {"content_index": 0},
@@ -81,7 +81,7 @@ def _items(reply: Reply) -> Iterator[_Item]:
     for call in reply.calls:
         pieces = argument_pieces(call)
         ids = {"id": new_id("fc"), "call_id": new_id("call")}
-        yield _Item(
+        yield _OutputItem(
             {"type": "function_call", **ids, "name": call.name, "arguments": ""},
             "response.function_call_arguments.delta",
             {},

@@ -19,7 +19,7 @@ FORMAT, VERSION = "pi-bridge-journal", 2
 MANIFEST, LOCK, LOGS, SESSIONS = "journal.json", ".lock", "tasks", "sessions"
 
 
-class Manifest(msgspec.Struct):
+class JournalManifest(msgspec.Struct):
     format: str
     version: int
     id: str = ""
@@ -65,12 +65,12 @@ class JournalFolder:
         os.sync()
         self.save_manifest()
 
-    def _read_manifest(self) -> Manifest:
+    def _read_manifest(self) -> JournalManifest:
         path = self.path / MANIFEST
         try:
-            manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+            manifest = msgspec.json.decode(path.read_bytes(), type=JournalManifest)
         except FileNotFoundError:
-            return Manifest(FORMAT, VERSION, os.urandom(8).hex())
+            return JournalManifest(FORMAT, VERSION, os.urandom(8).hex())
         except (OSError, ValueError) as error:
             raise JournalError(f"Cannot read {path}: {error}.") from None
         if manifest.format != FORMAT:

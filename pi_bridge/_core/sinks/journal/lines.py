@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from pi_bridge._workspace.history import History
+from pi_bridge._workspace.history import GitHistory
 from pi_bridge.types import RequestEvent, StopReason, ToolResultEvent
 from pi_bridge.types._snapshot import Entry
 from pi_bridge.types._tokens import TokenDelta
@@ -90,7 +90,7 @@ class End(_Line):
     waited_seconds: float
     left_processes: bool | None = None
     """Whether processes that the task started in its environment still ran. `None` if nobody looked."""
-    history: History | None = None
+    history: GitHistory | None = None
     """What makes a branch of `diff`."""
     masks: list[str] = msgspec.field(default_factory=list)
     """Those that stand for secrets in `diff`."""

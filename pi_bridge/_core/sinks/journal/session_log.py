@@ -15,7 +15,7 @@ from pi_bridge._core.sinks.journal import lines
 from pi_bridge._core.sinks.journal.folder import SESSIONS, JournalFolder
 from pi_bridge._core.sinks.journal.secrets import masked
 from pi_bridge._core.sinks.journal.state import TaskState, read_state
-from pi_bridge._core.sinks.journal.writer import Log
+from pi_bridge._core.sinks.journal.writer import LogFile
 from pi_bridge._secrets import Masks
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import JournalError
@@ -30,7 +30,7 @@ class SessionLog:
         self.journal, self.key = journal, key
         self.masks: Masks | None = None
         self._lock: io.FileIO | None = None
-        self._log: Log | None = None
+        self._log: LogFile | None = None
         self._entries: list[Entry] = []
         """The conversation as the log has it."""
         self._writing = trio.Lock()
@@ -44,7 +44,7 @@ class SessionLog:
 
     async def read(self) -> TaskState | None:
         state = await off_loop(lambda: read_state(self._path))
-        self._log = Log(self._path, state)
+        self._log = LogFile(self._path, state)
         self._entries = list(state.attempt.entries) if state and state.attempt else []
         return state
 
@@ -58,7 +58,7 @@ class SessionLog:
     def clear(self) -> None:
         assert self._lock
         self._lock.truncate(0)
-        self._log = Log(self._path, None)
+        self._log = LogFile(self._path, None)
 
     def add(self, line: lines.Line) -> None:
         assert self._log
@@ -78,7 +78,7 @@ class SessionLog:
         """Record a run. `on_paid_work` is called for each line that should not wait for the next flush."""
         open_calls: set[str] = set()
 
-        def receive(record: records.Record) -> None:
+        def receive(record: records.RunRecord) -> None:
             event, own = record.event, record.run == stream.run
             if isinstance(event, RequestEvent):
                 self.add(lines.Request(event, subagent=not own))

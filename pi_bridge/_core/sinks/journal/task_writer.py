@@ -12,7 +12,7 @@ from pi_bridge._core.sinks.journal import lines
 from pi_bridge._core.sinks.journal.folder import boot_id
 from pi_bridge._core.sinks.journal.secrets import masked
 from pi_bridge._core.sinks.journal.state import Attempt, TaskState
-from pi_bridge._core.sinks.journal.writer import JournalWriter, Log
+from pi_bridge._core.sinks.journal.writer import JournalWriter, LogFile
 from pi_bridge._secrets import Masks
 from pi_bridge.errors import JournalError
 from pi_bridge.types import RequestEvent, RunResult, ToolCallEvent, ToolResultEvent
@@ -36,7 +36,7 @@ class TaskWriter:
         self._orphans: dict[str, str] = {}
         self._turns = self._turns_stored = 0
         self._key: lines.Key = ""
-        self._log: Log | None = None
+        self._log: LogFile | None = None
         self._run = self._open_calls = 0
         self.started = self._interrupted = self._cut = False
         self._clock: Callable[[], float] = float
@@ -93,7 +93,7 @@ class TaskWriter:
                 f"it differs in {', '.join(changed)}. Restore it, give it a new id, or use another journal."
             )
 
-    def _receive(self, record: records.Record) -> None:
+    def _receive(self, record: records.RunRecord) -> None:
         if self._log and (line := self._line_for(record)):
             self._add(line)
             self._log.held |= self.ends_at_once and _is_final_answer(line)
@@ -112,7 +112,7 @@ class TaskWriter:
             self._log.add(lines.Subagent(name, key))
         return key
 
-    def _line_for(self, record: records.Record) -> lines.Line | None:
+    def _line_for(self, record: records.RunRecord) -> lines.Line | None:
         event, own = record.event, record.run == self._run
         match event:
             case records.Started() if own:

@@ -24,7 +24,7 @@ _LINGER_SECONDS = 0.25
 _TICK_SECONDS = 2
 
 
-class Log:
+class LogFile:
     """The open end of one task's log."""
 
     def __init__(self, path: Path, state: TaskState | None) -> None:
@@ -70,7 +70,7 @@ class JournalWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock: IO[bytes] | None = None
-        self._logs: dict[Key, Log | None] = {}
+        self._logs: dict[Key, LogFile | None] = {}
         self._occurrences: Counter[str] = Counter()
         self._counting = threading.Lock()
         self._paused = self._closing = False
@@ -102,7 +102,7 @@ class JournalWriter:
             self._round.unpark_all()
         self._served.set()
 
-    async def open_log(self, key: Key) -> tuple[Log, TaskState | None]:
+    async def open_log(self, key: Key) -> tuple[LogFile, TaskState | None]:
         if key in self._logs:
             raise JournalError(f"Two tasks with the id {key!r} are running. A journal needs distinct ids.")
         self._logs[key], path = None, self.folder.log_of(key)
@@ -111,10 +111,10 @@ class JournalWriter:
         except BaseException:
             del self._logs[key]
             raise
-        log = self._logs[key] = Log(path, state)
+        log = self._logs[key] = LogFile(path, state)
         return log, state
 
-    async def flush(self, log: Log) -> None:
+    async def flush(self, log: LogFile) -> None:
         """Wait until all of the log's lines so far would survive this process."""
         wanted, log.error, log.held = log.added, None, False
         while log.written < wanted:

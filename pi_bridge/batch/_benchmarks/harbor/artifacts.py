@@ -40,7 +40,7 @@ else echo empty 0 0; fi 2>/dev/null
 """
 
 
-class _Entry(msgspec.Struct, omit_defaults=True):
+class _ArtifactFile(msgspec.Struct, omit_defaults=True):
     """A file, a link or a folder."""
 
     path: str
@@ -50,19 +50,19 @@ class _Entry(msgspec.Struct, omit_defaults=True):
     link: str | None = None
 
 
-class _Item(msgspec.Struct):
+class _ArtifactItem(msgspec.Struct):
     artifact: Artifact
     source: str
     """Its absolute path."""
     mode: int = 0
     """Of an artifact that is one file."""
-    entries: list[_Entry] = []
+    entries: list[_ArtifactFile] = []
 
 
 class _Index(msgspec.Struct):
     version: Literal[1]
     hooks: list[CollectHook]
-    items: list[_Item]
+    items: list[_ArtifactItem]
     is_whole: bool
 
 
@@ -71,12 +71,12 @@ class Artifacts:
 
     def __init__(self, staging: Path, declared: Iterable[Artifact], hooks: Iterable[CollectHook]) -> None:
         self._staging, self._declared, self._hooks = staging, list(declared), list(hooks)
-        self._items: list[_Item] = []
+        self._items: list[_ArtifactItem] = []
         self.warnings: list[str] = []
 
     async def collect(self, env: AsyncEnvironment, *, is_last_use: bool) -> None:
         """As in Harbor, a hook that fails or an artifact that cannot be had only leaves something out."""
-        items = [_Item(each, posixpath.normpath(env.cwd / each.source)) for each in self._declared]
+        items = [_ArtifactItem(each, posixpath.normpath(env.cwd / each.source)) for each in self._declared]
         copies = [(item, self._add(item)) for item in items]
         if self._hooks:
             await as_root(env, f"mkdir -p {shlex.quote(str(env.cwd))}")
@@ -92,7 +92,7 @@ class Artifacts:
                 self.warnings.append(NOT_COLLECTED)
 
     async def _collect_from(
-        self, env: AsyncEnvironment, service: str, copies: list[tuple[_Item, Path]]
+        self, env: AsyncEnvironment, service: str, copies: list[tuple[_ArtifactItem, Path]]
     ) -> None:
         for hook in (each for each in self._hooks if each.service == service):
             user = "" if hook.user is None else str(hook.user)
@@ -124,7 +124,7 @@ class Artifacts:
         for number, (item, copy) in enumerate(self._copies()):
             destination = (item.artifact.destination or item.source).strip("/")
             for path in [copy, *sorted(copy.rglob("*"))]:
-                entry = _Entry(str(path.relative_to(copy)), stat.S_IMODE(path.lstat().st_mode))
+                entry = _ArtifactFile(str(path.relative_to(copy)), stat.S_IMODE(path.lstat().st_mode))
                 if path.is_symlink():
                     entry.link = str(path.readlink())
                 elif path.is_file():
@@ -155,12 +155,12 @@ class Artifacts:
         except (OSError, ValueError) as error:
             raise SetupFailed(f"Its stored artifacts are damaged: {error}") from None
 
-    def _add(self, item: _Item) -> Path:
+    def _add(self, item: _ArtifactItem) -> Path:
         """Returns the place for its copy."""
         self._items.append(item)
         return self._staging / str(len(self._items))
 
-    def _copies(self) -> list[tuple[_Item, Path]]:
+    def _copies(self) -> list[tuple[_ArtifactItem, Path]]:
         copies = ((item, self._staging / str(number)) for number, item in enumerate(self._items, 1))
         return [(item, copy) for item, copy in copies if copy.exists()]
 
@@ -190,7 +190,7 @@ class _Files:
         return str(name)
 
 
-async def _download(env: AsyncEnvironment, service: str, item: _Item, copy: Path) -> None:
+async def _download(env: AsyncEnvironment, service: str, item: _ArtifactItem, copy: Path) -> None:
     path = shlex.quote(item.source)
     kind, mode, size = (await as_root(env, _DESCRIBE.format(path=path), service)).split()[-3:]
     item.mode = int(mode, 8)
@@ -217,7 +217,7 @@ def _is_same(one: Artifact, other: Artifact) -> bool:
     return msgspec.structs.replace(one, destination=other.destination) == other
 
 
-def _restore(entries: list[_Entry], stored: Path, copy: Path) -> None:
+def _restore(entries: list[_ArtifactFile], stored: Path, copy: Path) -> None:
     for entry in entries:
         path = _within(copy, entry.path)
         if entry.link is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from pi_bridge.batch._benchmarks.harbor.config import Environment
+from pi_bridge.batch._benchmarks.harbor.config import EnvironmentConfig
 from pi_bridge.batch._benchmarks.harbor.uploads import inside
 
 COMPOSE_FILE = "docker-compose.yaml"
@@ -38,7 +38,7 @@ _OUTDATED = "TEST_DIR"
 _WITHOUT_DEFAULT = re.compile(r"\$\$|\$\{(\w+)(?:\}|:?\?)")
 
 
-class Service(msgspec.Struct):
+class ComposeService(msgspec.Struct):
     image: str | None = None
     network_mode: str | None = None
     working_dir: str | None = None
@@ -86,7 +86,7 @@ class ComposeFile:
         mounts = (f"HOST_{name}_PATH" for name in _LOGS)
         return any(mount not in own and mount in text for mount in mounts for text in texts.values())
 
-    def variables(self, environment: Environment, image: str | None) -> dict[str, str]:
+    def variables(self, environment: EnvironmentConfig, image: str | None) -> dict[str, str]:
         """What fills the file, in the form of ``task.toml``. Paths are taken from its folder."""
         known = {
             _OUTDATED: "",
@@ -105,12 +105,12 @@ class ComposeFile:
         named = _WITHOUT_DEFAULT.findall(str(self._file.services))
         return {name: f"${{{name}}}" for name in named if name not in defined} | known
 
-    def _only_main(self) -> Service | None:
+    def _only_main(self) -> ComposeService | None:
         if self.services != {"main"} or self._file.include:
             return None
         given = self._file.services.get("main") or {}
         main = {key: value for key, value in given.items() if not _repeats_harbor(key, value)}
-        service = msgspec.convert(main, Service)
+        service = msgspec.convert(main, ComposeService)
         # Compose has a grammar of its own for variables inside other text.
         values = [value for value in service.variables.values() if not _is_one_reference(value)]
         is_plain = not any(value and "$" in value for value in (service.image, service.working_dir, *values))

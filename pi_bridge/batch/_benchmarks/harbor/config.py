@@ -34,14 +34,14 @@ class McpServer(Struct):
             raise ValueError(f"the MCP server {self.name!r} lacks its command or its url")
 
 
-class Phase(Struct, kw_only=True):
+class PhaseConfig(Struct, kw_only=True):
     """A table that may set the network."""
 
     network_mode: NetworkMode | None = None
     allowed_hosts: list[str] | None = None
 
 
-class Environment(Phase):
+class EnvironmentConfig(PhaseConfig):
     docker_image: str | None = None
     build_timeout_sec: Seconds = 600
     os: str = "linux"
@@ -67,7 +67,7 @@ class Environment(Phase):
             self.network_mode = "no-network" if self.allow_internet is False else "public"
 
 
-class Agent(Phase):
+class AgentConfig(PhaseConfig):
     timeout_sec: Seconds | None = None
     user: User = None
 
@@ -79,12 +79,12 @@ class CollectHook(Struct):
     user: User = None
 
 
-class Verifier(Phase):
+class VerifierConfig(PhaseConfig):
     timeout_sec: Seconds = 600
     env: dict[str, str] = {}
     user: User = None
     environment_mode: Literal["shared", "separate"] | None = None
-    environment: Environment | None = None
+    environment: EnvironmentConfig | None = None
     collect: list[CollectHook] = []
 
     def __post_init__(self) -> None:
@@ -108,10 +108,10 @@ class Artifact(Struct):
             raise ValueError(f"the paths of the artifact {self.source!r} must not contain .. or NUL")
 
 
-class Step(Struct):
+class StepConfig(Struct):
     name: Annotated[str, Meta(pattern=r"^(?!\.\.?$)[^/\0]+$")]
-    agent: Agent = msgspec.field(default_factory=Agent)
-    verifier: Verifier = msgspec.field(default_factory=Verifier)
+    agent: AgentConfig = msgspec.field(default_factory=AgentConfig)
+    verifier: VerifierConfig = msgspec.field(default_factory=VerifierConfig)
     min_reward: float | dict[str, float] | None = None
     healthcheck: Healthcheck | None = None
     artifacts: list[str | Artifact] = []
@@ -123,10 +123,10 @@ class Solution(Struct):
 
 class TaskConfig(Struct):
     metadata: dict[str, Any] = {}
-    agent: Agent = msgspec.field(default_factory=Agent)
-    verifier: Verifier = msgspec.field(default_factory=Verifier)
-    environment: Environment = msgspec.field(default_factory=Environment)
+    agent: AgentConfig = msgspec.field(default_factory=AgentConfig)
+    verifier: VerifierConfig = msgspec.field(default_factory=VerifierConfig)
+    environment: EnvironmentConfig = msgspec.field(default_factory=EnvironmentConfig)
     solution: Solution = msgspec.field(default_factory=Solution)
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
-    steps: list[Step] = []
+    steps: list[StepConfig] = []
     artifacts: list[str | Artifact] = []

@@ -10,7 +10,7 @@ import msgspec
 
 from pi_bridge import Container
 from pi_bridge.batch._benchmarks.harbor import config
-from pi_bridge.batch._benchmarks.harbor.compose import COMPOSE_FILE, ComposeFile, Service
+from pi_bridge.batch._benchmarks.harbor.compose import COMPOSE_FILE, ComposeFile, ComposeService
 from pi_bridge.batch._benchmarks.harbor.spec import (
     ContainerSpec,
     Network,
@@ -44,7 +44,9 @@ class TaskReader:
     def read(self) -> TaskSpec:
         task = self.config
         # A task without steps is one step that lives in the task's own folder.
-        steps = task.steps or [config.Step("", verifier=config.Verifier(task.verifier.timeout_sec))]
+        steps = task.steps or [
+            config.StepConfig("", verifier=config.VerifierConfig(task.verifier.timeout_sec))
+        ]
         if len({step.name for step in steps}) < len(steps):
             raise ValueError("task.toml: two steps have the same name")
         if (self._folder / _home(steps[0]) / "trajectory.json").is_file():
@@ -75,7 +77,7 @@ class TaskReader:
             final_reward_only=task.multi_step_reward_strategy == "final",
         )
 
-    def _step(self, step: config.Step, networks: Networks | None, *, is_last: bool) -> StepSpec:
+    def _step(self, step: config.StepConfig, networks: Networks | None, *, is_last: bool) -> StepSpec:
         home = _home(step)
         solution = next(iter(self._existing(f"{home}solution", "solution")), None)
         has_solution = solution and "solve.sh" in files_to_upload(self._folder, solution)
@@ -93,7 +95,7 @@ class TaskReader:
             is_last=is_last,
         )
 
-    def _verifier(self, step: config.Step, own_tests: str) -> VerifierSpec:
+    def _verifier(self, step: config.StepConfig, own_tests: str) -> VerifierSpec:
         shared = self.config.verifier
         container, has_tests = None, False
         if self._is_separate(step):
@@ -122,7 +124,7 @@ class TaskReader:
             artifacts=tuple(artifacts),
         )
 
-    def _verifier_container(self, step: config.Step, own_tests: str) -> tuple[ContainerSpec, bool]:
+    def _verifier_container(self, step: config.StepConfig, own_tests: str) -> tuple[ContainerSpec, bool]:
         """The container of a separate verifier, and whether its image holds the tests."""
         task = self.config
         environment = step.verifier.environment or task.verifier.environment or task.environment
@@ -136,7 +138,7 @@ class TaskReader:
 
     def _container(
         self,
-        environment: config.Environment,
+        environment: config.EnvironmentConfig,
         folder: str,
         image: str | None,
         network: Network,
@@ -145,7 +147,7 @@ class TaskReader:
         dynamic_network: bool = False,
     ) -> ContainerSpec:
         compose = self._compose(folder)
-        service = compose.only_main or Service()
+        service = compose.only_main or ComposeService()
         features = {
             "a TPU": environment.tpu,
             environment.os.capitalize(): environment.os.lower() != "linux",
@@ -184,7 +186,7 @@ class TaskReader:
             self._compose_files[folder] = ComposeFile(self._folder, folder)
         return self._compose_files[folder]
 
-    def _networks(self, step: config.Step) -> Networks:
+    def _networks(self, step: config.StepConfig) -> Networks:
         task, only_main = self.config, self._compose("environment").only_main
         if only_main and only_main.network_mode == "none":
             return Networks(between=False, agent=False, verifier=False)
@@ -196,7 +198,7 @@ class TaskReader:
         between = self._network(task.environment) if runs_between or agent != verifier else agent
         return Networks(between=between, agent=agent, verifier=verifier)
 
-    def _network(self, *phases: config.Phase) -> Network:
+    def _network(self, *phases: config.PhaseConfig) -> Network:
         """That of the first table which has a mode."""
         phase = next(each for each in phases if each.network_mode)
         if phase.network_mode != "allowlist":
@@ -207,7 +209,7 @@ class TaskReader:
             return False
         return Container("any", network=hosts).network or False
 
-    def _is_separate(self, step: config.Step) -> bool:
+    def _is_separate(self, step: config.StepConfig) -> bool:
         return (step.verifier.environment_mode or self.config.verifier.environment_mode) == "separate"
 
     def _defines_container(self, folder: str) -> bool:
@@ -236,7 +238,7 @@ class TaskReader:
             raise ValueError(f"{name} is not UTF-8 text") from None
 
 
-def _home(step: config.Step) -> str:
+def _home(step: config.StepConfig) -> str:
     return f"steps/{step.name}/" if step.name else ""
 
 

@@ -46,20 +46,20 @@ async def verify(work: Work, folder: str, step: StepSpec, passed: Mapping[str, s
         if spec.container is None:
             await _restore_tests_folder(work, step)
             await enter_phase(env, step, "verifier")
-            grade = await _run_tests(env, work, folder, step, passed)
+            score = await _run_tests(env, work, folder, step, passed)
         else:
             async with work.open_environment(sandbox=spec.container.container(folder, passed)) as separate:
                 await prepare(separate, folder, spec.container)
                 await artifacts.deliver(separate)
-                grade = await _run_tests(separate, work, folder, step, passed)
+                score = await _run_tests(separate, work, folder, step, passed)
         if work.stored:
-            return grade
+            return score
         keep = partial(artifacts.files, work.max_artifact_mb, with_index=spec.container is not None)
         files = await trio.to_thread.run_sync(keep)
     return evolve(
-        grade,
+        score,
         files={posixpath.join(step.name, name): content for name, content in files.items()},
-        warnings=list(dict.fromkeys(grade.warnings + artifacts.warnings)),
+        warnings=list(dict.fromkeys(score.warnings + artifacts.warnings)),
     )
 
 
@@ -100,11 +100,11 @@ async def _run_tests(
         output = await as_root(env, f"tail -c 4000 {_OUTPUT} || true")
         raise BrokenCheckError(f"The verifier was stopped after {seconds:g} seconds.\n{output}".strip())
     try:
-        grade = await _read_rewards(env)
+        score = await _read_rewards(env)
     except BrokenCheckError as error:
         raise BrokenCheckError(f"{error}\n{ran.output[-4000:]}".strip()) from None
-    suspect = not grade.passed and shows_failed_download(ran.output)
-    return evolve(grade, output=ran.output, exit_code=ran.exit_code, warnings=[DOWNLOAD_FAILED] * suspect)
+    suspect = not score.passed and shows_failed_download(ran.output)
+    return evolve(score, output=ran.output, exit_code=ran.exit_code, warnings=[DOWNLOAD_FAILED] * suspect)
 
 
 async def _read_rewards(env: AsyncEnvironment) -> Score:

@@ -10,12 +10,12 @@ from pi_bridge.batch._benchmarks.fields import FIELDS, FieldError
 from pi_bridge.batch._benchmarks.rows.columns import check_columns
 from pi_bridge.batch._benchmarks.rows.formats import MAX_ROWS, Rows, check_row_count, file_rows
 from pi_bridge.batch._benchmarks.rows.parser import RowParser
-from pi_bridge.batch._benchmarks.rows.template import Template
+from pi_bridge.batch._benchmarks.rows.template import RowTemplate
 from pi_bridge.batch._benchmarks.sources import Sources
 from pi_bridge.batch._errors import InputError
 from pi_bridge.batch._task.task import BatchTask
 
-__all__ = ["Template", "read_tasks"]
+__all__ = ["RowTemplate", "read_tasks"]
 
 PROBLEMS_SHOWN = 10
 
@@ -23,7 +23,7 @@ PROBLEMS_SHOWN = 10
 def read_tasks(
     source: str | os.PathLike[str] | Iterable[object],
     out: Path | None,
-    template: Template | None = None,
+    template: RowTemplate | None = None,
     *,
     python_check: bool = False,
     private_paths: tuple[str, ...] = (),

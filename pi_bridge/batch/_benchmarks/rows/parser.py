@@ -19,7 +19,7 @@ from pi_bridge.batch._benchmarks.fields import (
 from pi_bridge.batch._benchmarks.own import checked_task
 from pi_bridge.batch._benchmarks.rows.swebench import swebench_fields
 from pi_bridge.batch._benchmarks.rows.table import SemicolonRow, spelling_key
-from pi_bridge.batch._benchmarks.rows.template import SHIPPED, Template
+from pi_bridge.batch._benchmarks.rows.template import SHIPPED, RowTemplate
 from pi_bridge.batch._benchmarks.sources import Sources
 from pi_bridge.batch._benchmarks.swebench import SweBenchTask
 from pi_bridge.batch._store.records import fingerprint
@@ -39,7 +39,7 @@ class RowParser:
     def __init__(
         self,
         columns: list[str],
-        template: Template | None,
+        template: RowTemplate | None,
         sources: Sources,
         python_check: bool,
         private_paths: tuple[str, ...],

@@ -17,7 +17,7 @@ HEADER_WITHIN_LINES = 30
 _NO_SEPARATOR = "\x1f"
 
 
-class _Header(NamedTuple):
+class _TableHeader(NamedTuple):
     line: int
     separator: str
     names: list[str]
@@ -41,7 +41,7 @@ def table_rows(path: Path, lines: Iterator[str], columns: Collection[str]) -> It
 
 def table_records(
     path: Path, lines: Iterator[str], columns: Collection[str]
-) -> Iterator[tuple[int, _Header, list[str]]]:
+) -> Iterator[tuple[int, _TableHeader, list[str]]]:
     """Yield the number, the header and the cells of each row that is not empty."""
     top = list(itertools.islice(lines, HEADER_WITHIN_LINES))
     if not any(line.strip() for line in top):
@@ -62,7 +62,7 @@ def table_records(
         ) from None
 
 
-def _find_header(path: Path, top: list[str], columns: Collection[str]) -> _Header:
+def _find_header(path: Path, top: list[str], columns: Collection[str]) -> _TableHeader:
     """The first of the lines that name the most known columns."""
     known = {spelling_key(column): column for column in columns}
     candidates = []
@@ -70,7 +70,7 @@ def _find_header(path: Path, top: list[str], columns: Collection[str]) -> _Heade
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             names = [known.get(spelling_key(cell), cell.strip().lower()) for cell in cells]
-            candidates.append(_Header(number, separator if len(names) > 1 else _NO_SEPARATOR, names))
+            candidates.append(_TableHeader(number, separator if len(names) > 1 else _NO_SEPARATOR, names))
     header = max(
         (candidate for candidate in candidates if not set(candidate.names).isdisjoint(columns)),
         key=lambda each: (len(set(each.names).intersection(columns)), -each.line, len(each.names)),
@@ -90,7 +90,7 @@ def _find_header(path: Path, top: list[str], columns: Collection[str]) -> _Heade
     return header
 
 
-def _name_cells(where: str, header: _Header, cells: list[str]) -> dict[str, str]:
+def _name_cells(where: str, header: _TableHeader, cells: list[str]) -> dict[str, str]:
     row = {}
     for column, cell in enumerate(cells):
         if not cell.strip():

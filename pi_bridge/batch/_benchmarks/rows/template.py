@@ -25,7 +25,7 @@ _DIRECTIVES = ("extends", "grader", "omit", "skip", "refuse")
 _Render = Callable[[Mapping[str, Any]], Any]
 
 
-class Template:
+class RowTemplate:
     """A shipped template by its name, or a TOML file by its path."""
 
     def __init__(self, name_or_path: str | os.PathLike[str]) -> None:

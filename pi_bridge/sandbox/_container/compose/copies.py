@@ -16,7 +16,7 @@ _SECONDS = 3600
 
 
 @attrs.frozen(repr=False)
-class Copy:
+class MountCopy:
     source: Path | bytes
     """A path that does not exist stands for an empty folder, as it does for Docker."""
     container: str

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pi_bridge.sandbox._container import arguments, resources
 from pi_bridge.sandbox._container.compose import program
-from pi_bridge.sandbox._container.compose.copies import Copy
+from pi_bridge.sandbox._container.compose.copies import MountCopy
 from pi_bridge.sandbox._container.compose.project import Project, to_text
 from pi_bridge.sandbox._container.compose.refusals import Json, is_inside
 from pi_bridge.sandbox._container.engine import Engine, in_thread
 from pi_bridge.sandbox._container.images import Image
 from pi_bridge.sandbox._container.lifetime import Lifetime
 from pi_bridge.sandbox._container.network import variables_for_proxy
-from pi_bridge.sandbox._container.record import Record, Service
+from pi_bridge.sandbox._container.record import ContainerRecord, ServiceRecord
 
 # A container that never runs, and through which the volumes for mounted folders are filled.
 _FILLER = "pi-bridge-copies"
@@ -25,7 +25,7 @@ _LIMITS = {"memory": "mem_limit", "cpus": "cpus", "pids": "pids_limit"}
 _WITHOUT_HOST = {"com.docker.network.bridge.inhibit_ipv4": "true"}
 
 
-class Plan:
+class ComposePlan:
     def __init__(
         self, project: Project, engine: Engine, images: Mapping[str, Image], name: str, *, kept: bool
     ) -> None:
@@ -33,7 +33,7 @@ class Plan:
         self._folder, self._engine, self._images, self._name = project.folder, engine, images, name
         self._labels = arguments.labels(kept=kept)
         self._model = model = {"networks": {}, "volumes": {}, **copy.deepcopy(project.model), "name": name}
-        self._copies: list[Copy] = []
+        self._copies: list[MountCopy] = []
         self._filled: dict[str, str] = {}
         """The volume for each folder that is mounted."""
         services, image = model["services"], images[container.service]
@@ -43,7 +43,7 @@ class Plan:
                 del service["network_mode"]
                 service["networks"] = {"default": None}
                 model["networks"].setdefault("default", {})
-        self.record = Record(
+        self.record = ContainerRecord(
             engine=engine.program,
             name=name,
             image=image.id,
@@ -66,12 +66,12 @@ class Plan:
         for each in self._copies:
             await in_thread(partial(each.make, self._engine))
 
-    def _describe(self, key: str, service: Json) -> Service:
+    def _describe(self, key: str, service: Json) -> ServiceRecord:
         networks = service.get("networks", {})
         aliases = [alias for joined in networks.values() for alias in (joined or {}).get("aliases", ())]
         names = [key, *aliases, service.get("container_name"), service.get("hostname")]
         after = service.get("depends_on", {})
-        return Service(
+        return ServiceRecord(
             container=self._name if key == self._container.service else f"{self._name}-{key}",
             workdir=service.get("working_dir") or self._images[key].workdir,
             hostnames=[name for name in names if name],
@@ -159,7 +159,7 @@ class Plan:
                 each["target"] for each in mounts if target.startswith(f"{each['target'].rstrip('/')}/")
             ]
             self._copies.append(
-                Copy(source, service["container_name"], max(around, key=len, default="/"), target)
+                MountCopy(source, service["container_name"], max(around, key=len, default="/"), target)
             )
 
     def _content(self, declared: Json) -> Path | bytes:
@@ -186,7 +186,7 @@ class Plan:
         }
         # Folders come first, as a file may lie on top of one.
         self._copies[:0] = [
-            Copy(Path(path), name, f"/{each}", f"/{each}") for path, each in self._filled.items()
+            MountCopy(Path(path), name, f"/{each}", f"/{each}") for path, each in self._filled.items()
         ]
 
     def _rewrite_declarations(self) -> None:

@@ -13,7 +13,7 @@ from pi_bridge.sandbox._container import context
 from pi_bridge.sandbox._container.compose import program, refusals
 from pi_bridge.sandbox._container.compose.refusals import Json
 from pi_bridge.sandbox._container.engine import EngineError
-from pi_bridge.sandbox._container.images import Source
+from pi_bridge.sandbox._container.images import ImageOrigin
 
 if TYPE_CHECKING:
     from pi_bridge.sandbox import Container
@@ -60,7 +60,7 @@ class Project:
         _refuse(container, file, asked - {"gpus"} if container.gpus else asked)
         return cls(container, file.parent, model)
 
-    def sources(self) -> dict[str, Source]:
+    def sources(self) -> dict[str, ImageOrigin]:
         """Where each service's image comes from. One may name the image that another builds."""
         services = self.model["services"]
         builders = {each["image"]: each for each in services.values() if "build" in each and "image" in each}
@@ -69,19 +69,21 @@ class Project:
             for name, each in services.items()
         }
 
-    def _source(self, service: Json, name: str) -> Source:
+    def _source(self, service: Json, name: str) -> ImageOrigin:
         platform = service.get("platform") or (
             self.container.platform if name == self.container.service else None
         )
         if not (build := service.get("build")):
-            return Source(service["image"], platform=platform)
+            return ImageOrigin(service["image"], platform=platform)
         folder = Path(build["context"])
         recipe = folder / build.get("dockerfile", "Dockerfile")
         arguments = [
             f"--build-arg={key}={value}" for key, value in build.get("args", {}).items() if value is not None
         ]
         options = (*arguments, *([f"--target={build['target']}"] if build.get("target") else []))
-        return Source(None, folder, platform, None if recipe == context.recipe(folder) else recipe, options)
+        return ImageOrigin(
+            None, folder, platform, None if recipe == context.recipe(folder) else recipe, options
+        )
 
 
 def to_text(model: Json) -> str:

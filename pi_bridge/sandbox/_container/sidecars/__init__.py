@@ -19,8 +19,8 @@ VARIABLE = "PI_BRIDGE_SIDECAR_IMAGE"
 DEFAULT_IMAGE = "python:3.13-alpine"
 
 
-def source() -> images.Source:
-    return images.Source(os.environ.get(VARIABLE) or DEFAULT_IMAGE)
+def source() -> images.ImageOrigin:
+    return images.ImageOrigin(os.environ.get(VARIABLE) or DEFAULT_IMAGE)
 
 
 class Sidecars:

@@ -23,7 +23,7 @@ def send(kind: int, number: int, payload: bytes = b"") -> None:
     sys.stdout.buffer.flush()
 
 
-class Connection:
+class RelayConnection:
     def __init__(self, number: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._number, self._reader, self._writer = number, reader, writer
         self._inbox: asyncio.Queue[bytes] = asyncio.Queue()
@@ -64,14 +64,14 @@ class Connection:
 
 
 async def main(words: list[str]) -> None:
-    connections: dict[int, Connection] = {}
+    connections: dict[int, RelayConnection] = {}
     numbers, room = itertools.count(), asyncio.Semaphore(MOST_CONNECTIONS)
 
     async def carry(place: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async with room:
             number = next(numbers) % 2**32
             send(OPEN, number, b"%d" % place)
-            connections[number] = Connection(number, reader, writer)
+            connections[number] = RelayConnection(number, reader, writer)
             await connections[number].finish()
             del connections[number]
 

@@ -11,7 +11,7 @@ from pi_bridge.errors import ExecError
 from pi_bridge.sandbox._container.engine import ANSWER_SECONDS
 from pi_bridge.sandbox._container.sidecars import Sidecars
 from pi_bridge.sandbox._container.sidecars.relay import CLOSE, DATA, HEAD, OPEN, READY, TAKEN
-from pi_bridge.sandbox._shell.connection import Connection
+from pi_bridge.sandbox._shell.connection import ShellConnection
 
 Handler = Callable[[trio.abc.HalfCloseableStream], Awaitable[None]]
 
@@ -19,7 +19,7 @@ _EXIT_SECONDS = 30
 
 
 class Tunnel:
-    def __init__(self, connection: Connection, handlers: list[Handler]) -> None:
+    def __init__(self, connection: ShellConnection, handlers: list[Handler]) -> None:
         self._connection, self._handlers = connection, handlers
         self._streams: dict[int, _Stream] = {}
         self._unread = bytearray()
@@ -31,7 +31,7 @@ class Tunnel:
     async def open(cls, sidecars: Sidecars, handlers: Mapping[tuple[str, int], Handler]) -> "Tunnel":
         """Returns once the relay listens at each of these addresses."""
         command = await sidecars.command("relay", *(str(word) for address in handlers for word in address))
-        connection = Connection.spawn(command, cwd=Path("/"), env=sidecars.engine.env)
+        connection = ShellConnection.spawn(command, cwd=Path("/"), env=sidecars.engine.env)
         tunnel = cls(connection, list(handlers.values()))
         try:
             with trio.move_on_after(ANSWER_SECONDS), suppress(EOFError):

@@ -22,7 +22,7 @@ from pi_bridge.batch._store.records import Artefacts, Record
 from pi_bridge.batch._store.transcript import with_conversation
 from pi_bridge.batch._task.score import BrokenCheckError, Score, combine
 from pi_bridge.batch._task.shell import run_check
-from pi_bridge.batch._task.task import Work, grading, setting_up
+from pi_bridge.batch._task.task import Work, scoring, setting_up
 from pi_bridge.batch._trial import outcomes
 from pi_bridge.batch._trial.outcomes import CHECK_BROKEN, FAULTS, NOT_REPRODUCED, UnscoredError
 from pi_bridge.batch._trial.replay import RecordedWork, Replayer, has_same_files
@@ -55,7 +55,7 @@ class Submission:
         return final_answer(self.record.text) if output is None else json.dumps(output, ensure_ascii=False)
 
 
-async def grade_work(run: SampleRun, submission: Submission, env: AsyncEnvironment | None) -> Score:
+async def score_work(run: SampleRun, submission: Submission, env: AsyncEnvironment | None) -> Score:
     """Grade work in the environment that holds it, or else in a fresh one with its diff.
 
     Raises:
@@ -63,7 +63,7 @@ async def grade_work(run: SampleRun, submission: Submission, env: AsyncEnvironme
     """
     run.state = run.state.with_record(broke_check=None)
     try:
-        grades = await _check_twice(run, submission, env)
+        scores = await _check_twice(run, submission, env)
     except _NO_VERDICT as error:
         return run.masking.in_score(await _ask_control(run, submission, error))
     # The judge comes last, so that a broken check wastes none of its money.
@@ -78,12 +78,12 @@ async def grade_work(run: SampleRun, submission: Submission, env: AsyncEnvironme
             )
         except BrokenCheckError as error:
             raise UnscoredError(CHECK_BROKEN, str(error), keep=True, of_provider=True) from None
-    return run.masking.in_score(combine(grades, judged))
+    return run.masking.in_score(combine(scores, judged))
 
 
-async def grade_solution(run: SampleRun, *, reference: bool) -> Score:
+async def score_solution(run: SampleRun, *, reference: bool) -> Score:
     """Grade a task's reference solution, or the files that an agent would start from."""
-    grades = []
+    scores = []
     async with run.environments.prepared() as env:
         for number, step in enumerate(run.steps):
             with setting_up():
@@ -95,35 +95,35 @@ async def grade_solution(run: SampleRun, *, reference: bool) -> Score:
             await run.enter("check")
             diff, _ = await run.environments.take_diff(env)
             submission = Submission(record=run.state.record, artefacts=Artefacts(diff=diff), step=number)
-            grades.append(await grade_work(run, submission, None if run.environments.apart else env))
-            with grading():
-                if step is run.steps[-1] or not run.task.goes_on(grades):
+            scores.append(await score_work(run, submission, None if run.environments.apart else env))
+            with scoring():
+                if step is run.steps[-1] or not run.task.goes_on(scores):
                     break
-    with grading():
-        return run.task.combine(grades)
+    with scoring():
+        return run.task.combine(scores)
 
 
-async def grade_stored(run: SampleRun, record: Record, artefacts: Artefacts, files: Path) -> Score:
+async def score_stored(run: SampleRun, record: Record, artefacts: Artefacts, files: Path) -> Score:
     """Grade work that a run folder holds: from its diff, or from the `files` of its earlier score."""
     _take_over(run, record, artefacts)
     await run.enter("check")
     submission = Submission(record=record, artefacts=artefacts, is_whole=True)
     if not run.task.scores_from_files:
-        return await grade_work(run, submission, None)
-    grades = []
+        return await score_work(run, submission, None)
+    scores = []
     for number in range(len(run.steps)):
-        grades.append(await grade_work(run, evolve(submission, step=number, stored=files), None))
-        with grading():
-            if number + 1 == len(run.steps) or not run.task.goes_on(grades):
+        scores.append(await score_work(run, evolve(submission, step=number, stored=files), None))
+        with scoring():
+            if number + 1 == len(run.steps) or not run.task.goes_on(scores):
                 break
-    with grading():
-        return run.task.combine(grades)
+    with scoring():
+        return run.task.combine(scores)
 
 
-async def grade_replayed(run: SampleRun, record: Record, artefacts: Artefacts, replayer: Replayer) -> Score:
+async def score_replayed(run: SampleRun, record: Record, artefacts: Artefacts, replayer: Replayer) -> Score:
     """Make stored work again from its calls, and grade it where it was made."""
     _take_over(run, record, artefacts)
-    recorded, grades = [RecordedWork(path) for path in artefacts._conversations], []
+    recorded, scores = [RecordedWork(path) for path in artefacts._conversations], []
     async with run.environments.prepared() as env:
         for number, (step, work) in enumerate(zip(run.steps, recorded, strict=False)):
             with setting_up():
@@ -139,10 +139,10 @@ async def grade_replayed(run: SampleRun, record: Record, artefacts: Artefacts, r
             else:
                 raise UnscoredError(NOT_REPRODUCED, "The replay left other files than the stored diff has.")
             submission = Submission(record=made, artefacts=evolve(artefacts, diff=diff), step=number)
-            grades.append(await grade_work(run, submission, None if run.environments.apart else env))
-            with grading():
-                if step is run.steps[-1] or not run.task.goes_on(grades):
-                    return run.task.combine(grades)
+            scores.append(await score_work(run, submission, None if run.environments.apart else env))
+            with scoring():
+                if step is run.steps[-1] or not run.task.goes_on(scores):
+                    return run.task.combine(scores)
     raise UnscoredError(NOT_REPRODUCED, "The task now goes on to a step that its agent never got.")
 
 
@@ -165,10 +165,10 @@ async def _check(run: SampleRun, submission: Submission, env: AsyncEnvironment |
     async with AsyncExitStack() as stack:
         if env is None:
             env = await stack.enter_async_context(_fresh_environment(run, submission))
-        grades = await _run_checks(run, submission, env)
-        if run.steps[submission.step].check and not grades[0].passed:
-            await _require_programs(run, submission, env, grades[0])
-        return grades
+        scores = await _run_checks(run, submission, env)
+        if run.steps[submission.step].check and not scores[0].passed:
+            await _require_programs(run, submission, env, scores[0])
+        return scores
 
 
 async def _ask_control(run: SampleRun, submission: Submission, error: Exception) -> Score:
@@ -199,10 +199,10 @@ async def _require_programs(
         async with _control(run, submission.step) as (control, other):
             if await programs.is_anywhere(other, program):
                 return
-            grade = await run_check(_work(run, control, other))
-        if grade.passed:
+            score = await run_check(_work(run, control, other))
+        if score.passed:
             return
-        is_needed = programs.missing_in(grade.output or "") == program
+        is_needed = programs.missing_in(score.output or "") == program
     else:
         is_needed = False
     # Without the agent's work, the check may not come that far.

@@ -13,14 +13,14 @@ import trio
 
 from pi_bridge._core.workers import frames
 from pi_bridge._core.workers.channel import SessionChannel
-from pi_bridge._environment.environment import Environment
+from pi_bridge._environment.environment import LiveEnvironment
 from pi_bridge.errors import ExecError, SetupError
 from pi_bridge.sandbox._backend import ScriptError, Variables
 from pi_bridge.sandbox._network.rules import explain
 from pi_bridge.types import ExecResult
 
 
-class _Script:
+class _RunningScript:
     def __init__(self) -> None:
         self.scope = trio.CancelScope()
         self.room = trio.Semaphore(1)
@@ -28,10 +28,10 @@ class _Script:
         self.over = trio.Event()
 
 
-class Access:
+class CommandRunner:
     def __init__(
         self,
-        environment: Environment,
+        environment: LiveEnvironment,
         subfolder: str,
         channel: SessionChannel,
         on_refused: Callable[[list[str]], None],
@@ -41,8 +41,8 @@ class Access:
         self._environment, self._backend, self._channel = environment, environment.backend, channel
         self._cwd = str(PurePosixPath(self._backend.cwd, subfolder))
         self._variables: Variables = {}
-        self._scripts: dict[int, _Script] = {}
-        self._execs: set[_Script] = set()
+        self._scripts: dict[int, _RunningScript] = {}
+        self._execs: set[_RunningScript] = set()
         self._closing = trio.Lock()
         self._closed = False
 
@@ -80,7 +80,7 @@ class Access:
             case frames.Script() if self._closed:
                 self._channel.send(frames.ScriptEnd(frame.script, None, "aborted"))
             case frames.Script():
-                script = self._scripts[frame.script] = _Script()
+                script = self._scripts[frame.script] = _RunningScript()
                 self._environment.spawn(partial(self._serve, frame, script))
             case frames.ScriptRead() if frame.script in self._scripts:
                 self._scripts[frame.script].room.release()
@@ -92,7 +92,7 @@ class Access:
 
     async def exec(self, command: str, timeout: float | None) -> ExecResult | None:
         """Run a command as the agent's own would run. Returns `None` if it was aborted."""
-        self._execs.add(running := _Script())
+        self._execs.add(running := _RunningScript())
         try:
             with running.scope:
                 return await self._environment.exec(command, timeout, self._variables, self._cwd)
@@ -122,7 +122,7 @@ class Access:
                 with suppress(ExecError):
                     await self._backend.end_processes()
 
-    async def _serve(self, frame: frames.Script, script: _Script) -> None:
+    async def _serve(self, frame: frames.Script, script: _RunningScript) -> None:
         async def output(data: bytes) -> None:
             await script.room.acquire()
             self._channel.send(frames.ScriptOutput(frame.script, data))
