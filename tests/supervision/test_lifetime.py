@@ -191,3 +191,21 @@ def test_a_program_that_was_suspended_does_not_take_its_worker_for_frozen(progra
             print(session.run("go").text)
     """
     assert program(code, scripted(["done"])).communicate() == ("done\n", "")
+
+
+def test_a_forked_child_does_not_keep_a_closed_sessions_file_locked(program, scripted, tmp_path):
+    code = f"""
+        import warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+        with PiSession(provider, model, cwd={str(tmp_path)!r}, persist=True) as first:
+            first.send("go")
+            file = first.state["session_file"]
+            reader, writer = os.pipe()
+            if not os.fork():
+                os.close(writer)
+                os.read(reader, 1)  # until the parent has ended
+                os._exit(0)
+        with PiSession(provider, model, resume=file, persist=True) as second:
+            print(second.state["session_file"] == file)
+    """
+    assert program(code, scripted(["done"])).communicate() == ("True\n", "")

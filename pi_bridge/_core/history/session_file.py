@@ -1,9 +1,8 @@
 """Pi's session files: one JSON entry to a line, header first."""
 
-import fcntl
+import io
 import json
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -44,7 +43,10 @@ def read(path: Path) -> list[Entry]:
 
 
 def _is_speech(entry: Any) -> bool:
-    """Without any, passing over a torn line would leave a silently empty history."""
+    """Whether the entry is a message of the user or the model.
+
+    A torn line is passed over only after such a message, or the history would be silently empty.
+    """
     match entry:
         case {"message": {"role": "user" | "assistant"}}:
             return True
@@ -52,7 +54,7 @@ def _is_speech(entry: Any) -> bool:
 
 
 def _decode(line: bytes) -> Any:
-    """Pi writes half an emoji where it has cut text, which strict JSON refuses."""
+    """Parse a line. Where Pi has cut text, it writes half an emoji, which strict JSON refuses."""
     value = json.loads(line.decode("utf-8-sig"))
     return msgspec.json.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
@@ -110,11 +112,12 @@ class SessionFile:
 
     def _replace(self, entries: Sequence[Entry]) -> None:
         self.make_folder()
-        descriptor, draft = tempfile.mkstemp(dir=self.path.parent, prefix=".")
+        # Not `_os.replacing`: the file stays open and locked, and an agent that can write to this folder
+        # must not be able to guess the draft's name and put a link there.
+        draft = self.path.with_name(f".{os.urandom(8).hex()}")
         with ExitStack() as undo:
-            undo.callback(os.unlink, draft)
-            file = undo.enter_context(open(descriptor, "wb"))
-            fcntl.flock(file, fcntl.LOCK_EX)
+            undo.callback(draft.unlink, missing_ok=True)
+            file = undo.enter_context(io.BufferedWriter(_os.lock(draft)))
             file.write(_encode_lines(entries))
             file.flush()
             if self.path.exists():
