@@ -18,6 +18,8 @@ from pi_bridge.types._sandbox import Sandbox
 if TYPE_CHECKING:
     from pi_bridge.sandbox._backend import Backend, Context
 
+__all__ = ["KINDS", "Confined", "LocalSandbox", "as_kind", "from_record", "to_record"]
+
 KINDS: tuple[type[LocalSandbox], ...] = (Bubblewrap, Landlock, Seatbelt)
 """The strongest comes first."""
 
@@ -46,15 +48,17 @@ class Confined(LocalSandbox):
     def _chosen(self) -> LocalSandbox:
         with _choosing:
             kind = _strongest(os.environ.get("PATH", ""))
-        return self._as(kind)._chosen()
-
-    def _as(self, kind: type[LocalSandbox]) -> LocalSandbox:
-        network = (ANY_HOST,) if self.network is None else self.network
-        arguments: dict[str, Any] = {**attrs.asdict(self, recurse=False), "network": network}
-        return kind(**arguments)
+        return as_kind(self, kind)._chosen()
 
     def _backend(self, context: "Context") -> "Backend":
         return self._chosen()._backend(context)
+
+
+def as_kind(sandbox: Confined, kind: type[LocalSandbox]) -> LocalSandbox:
+    """Make a sandbox of one kind with the same arguments. The kind is not tried out."""
+    network = (ANY_HOST,) if sandbox.network is None else sandbox.network
+    arguments: dict[str, Any] = {**attrs.asdict(sandbox, recurse=False), "network": network}
+    return kind(**arguments)
 
 
 def to_record(sandbox: Sandbox) -> dict[str, Any] | None:

@@ -46,10 +46,6 @@ class Sandbox(abc.ABC):
         """The kind that this stands for on this machine. It may block, and raise `SetupError`."""
         return self
 
-    def _at_host_path(self) -> "Sandbox":
-        """The same, with a copy at its own path on the host, where it could stand at another."""
-        return self
-
     def _without_fixed_folder(self) -> "Sandbox":
         """The same, with a working folder of its own for each environment."""
         return self

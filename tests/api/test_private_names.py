@@ -10,7 +10,7 @@ from pi_bridge import batch
 
 PACKAGES = ("pi_bridge.batch", "pi_bridge.types")  # their private names are modules
 # No user needs these, so they are not published for a batch's sake.
-SETTLING_A_SANDBOX = {"_as", "_at_host_path", "_chosen"}
+SETTLING_A_SANDBOX = {"_chosen"}
 MASKING = {"_known_secrets"}
 SHARING_A_SET_UP = {"_export_files", "_import_files", "_outside_state"}
 

@@ -14,7 +14,7 @@ from pi_bridge.batch._store.records import RunFolderError
 from pi_bridge.batch._task.task import BatchTask
 from pi_bridge.batch.options import RunOptions
 from pi_bridge.sandbox import Confined, Container, Host, Sandbox
-from pi_bridge.sandbox._confined import KINDS
+from pi_bridge.sandbox._confined import KINDS, LocalSandbox, as_kind
 from pi_bridge.types._option import declared
 
 _LOCAL = {kind.__name__: kind for kind in KINDS}
@@ -38,14 +38,15 @@ def with_sandbox(
         if sandbox.network is None and any(task.public_answers for task in tasks):
             sandbox = evolve(sandbox, network=())
         if stored and stored.get("sandbox") in _LOCAL:
-            sandbox = sandbox._as(_LOCAL[stored["sandbox"]])
+            sandbox = as_kind(sandbox, _LOCAL[stored["sandbox"]])
     if not remote and not all(task.container for task in tasks):
         sandbox = sandbox._chosen()
     settings = config.settings | _record(sandbox)
     if stored and not stored.get("sandbox") and not sandbox.confines:
         settings["sandbox"] = None  # as that run has it, so that nothing looks changed
-    if config.options["check"]:
-        sandbox = sandbox._at_host_path()
+    if config.options["check"] and isinstance(sandbox, LocalSandbox):
+        # A check function runs in this process, so paths that the agent wrote down must hold on the host.
+        sandbox = evolve(sandbox, host_path=True)
     return evolve(config, settings=settings).changed(sandbox=sandbox)
 
 

@@ -87,9 +87,6 @@ class LocalSandbox(Sandbox):
             say_once(self._lacks)
         return self
 
-    def _at_host_path(self) -> Self:
-        return attrs.evolve(self, host_path=True)
-
     def _arguments(self) -> dict[str, Any]:
         paths = {name: list(map(str, getattr(self, name))) for name in ("read", "write", "hide")}
         return {**attrs.asdict(self), **paths}
