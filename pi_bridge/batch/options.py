@@ -3,19 +3,15 @@
 Those that sessions and pools take too come from the library's groups.
 """
 
-import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
-from pi_bridge._spelling import spelled
+from pi_bridge.batch import _option_checks as option_check
 from pi_bridge.batch._named import function_or_name
-from pi_bridge.batch._store.records import EARNED, FLAGGED, Record
-from pi_bridge.batch._task.arguments import arguments_of
+from pi_bridge.batch._store.records import Record
 from pi_bridge.batch._task.score import Score
-from pi_bridge.sandbox import Container
 from pi_bridge.types import ApiFormat, Model, Provider, StrPath
 from pi_bridge.types import _checks as check
 from pi_bridge.types import _recorded as recorded
@@ -54,82 +50,7 @@ Check = Callable[..., bool | float | Mapping[str, float] | Score]
 
 MAX_SAMPLES = 10_000
 MAX_ATTEMPTS = 100
-MAX_QUESTIONS = 20
 _PROGRESS = Option("Show progress on stderr.", default=False, flag=False)
-
-
-def _shard(name: str, value: object) -> tuple[int, int]:
-    match value:
-        case (int(index), int(count)) if 1 <= index <= count:
-            return index, count
-    raise ValueError(f"{name} must be I and N with I from 1 to N, not {value!r}.")
-
-
-def _ids(name: str, value: object) -> tuple[str, ...]:
-    return check.names(
-        name, [str(each) if isinstance(each, int) else each for each in check.items(name, value)]
-    )
-
-
-def _conditions(name: str, value: object) -> dict[str, object] | tuple[str, ...]:
-    return dict(value) if isinstance(value, Mapping) else check.names(name, value)
-
-
-def _check_function(name: str, value: Any) -> Any:
-    value = function_or_name(name, value)
-    try:
-        arguments_of(value)
-    except TypeError as error:
-        raise TypeError(f"{name} must take three arguments, (row, result, folder): {error}") from None
-    return value
-
-
-def _name_or(kind: type, name: str, value: object) -> object:
-    return check.words(name, value) if isinstance(value, str) else check.instance(name, value, str, kind)
-
-
-def _dollars(name: str, value: object) -> float:
-    if math.isinf(dollars := check.positive(name, value)):
-        raise ValueError(f"{name} must be a finite number of dollars")
-    return dollars
-
-
-def _questions(name: str, value: Any) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise TypeError(f"{name} must be a dict of names to questions, not {type(value).__name__}")
-    questions = dict(value)
-    if len(questions) > MAX_QUESTIONS:
-        raise ValueError(f"{name} takes at most {MAX_QUESTIONS} questions.")
-    for label, question in questions.items():
-        if not isinstance(label, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", label):
-            raise ValueError(f"{name} takes a name of up to 40 letters, digits, _ and -, not {label!r}.")
-        if label in (EARNED, FLAGGED, "stop_reason"):
-            raise ValueError(f"{name} cannot use the name {label!r}, which reports have already.")
-        check.words(f"{name} {label}", question)
-    return questions
-
-
-def _multiplier(name: str, value: object) -> float:
-    if (factor := check.positive(name, value)) > 1000:
-        raise ValueError(f"{name} must be at most 1000, not {value!r}")
-    return factor
-
-
-def _memory(name: str, value: Any) -> int | None:
-    return Container("any", memory=value).memory
-
-
-def _compose_keys(name: str, value: Any) -> tuple[str, ...]:
-    return Container("any", compose_allow=value).compose_allow
-
-
-def _variable_names(name: str, value: object) -> tuple[str, ...]:
-    given = check.names(name, value)
-    for variable in (each.partition("=")[0] for each in given if "=" in each):
-        raise ValueError(
-            f"{name} takes a name without a value: export {variable} first, or use {spelled('env')}."
-        )
-    return given
 
 
 class ModelOptions(RequestOptions, total=False):
@@ -171,14 +92,20 @@ class TaskOptions(TypedDict, total=False):
     ]
     ids: Annotated[
         Iterable[str],
-        Option("Only the tasks with this id; globs work.", default=(), check=_ids, flag="id", metavar="GLOB"),
+        Option(
+            "Only the tasks with this id; globs work.",
+            default=(),
+            check=option_check.ids,
+            flag="id",
+            metavar="GLOB",
+        ),
     ]
     where: Annotated[
         Iterable[str] | Mapping[str, object],
         Option(
             "Only the tasks whose metadata has this value. Values for one field are alternatives.",
             default=(),
-            check=_conditions,
+            check=option_check.conditions,
             metavar="FIELD=VALUE",
         ),
     ]
@@ -195,7 +122,8 @@ class TaskOptions(TypedDict, total=False):
         int | None, Option("Only this many rows from the top, of those that are left.", check=check.count)
     ]
     shard: Annotated[
-        tuple[int, int] | None, Option("(i, n): only the i-th of n parts, counted from 1.", check=_shard)
+        tuple[int, int] | None,
+        Option("(i, n): only the i-th of n parts, counted from 1.", check=option_check.shard),
     ]
 
 
@@ -235,7 +163,7 @@ class CheckOptions(TypedDict, total=False):
         Option(
             "A Python function `check(row, result, folder)`, or its name. It returns a boolean, a number, "
             "a dict of names to numbers or a `Score`, and may take `env` and `pool` too.",
-            check=_check_function,
+            check=option_check.check_function,
             record={"python_check": lambda check: check is not None, "check": recorded.function},
             metavar="MODULE:NAME",
         ),
@@ -268,7 +196,7 @@ Judge = Annotated[
     str | Model | None,
     Option(
         "The model that grades tasks with a `rubric`: PROVIDER/MODEL, or one at the agents' endpoint.",
-        check=partial(_name_or, Model),
+        check=partial(option_check.name_or, Model),
         record=lambda judge: getattr(judge, "name", judge),
         metavar="MODEL",
     ),
@@ -277,7 +205,7 @@ JudgeProvider = Annotated[
     str | Provider | None,
     Option(
         "Where the judge is served, if that does not follow from its name.",
-        check=partial(_name_or, Provider),
+        check=partial(option_check.name_or, Provider),
         record=lambda provider: provider if isinstance(provider, str) else provider.name or provider.base_url,
         metavar="NAME|URL",
     ),
@@ -296,7 +224,11 @@ class LimitOptions(TypedDict, total=False):
 
     limits: Annotated[RunLimits, {"help": "Caps on each task. It has an hour unless `seconds` is given."}]
     budget: Annotated[
-        Budget, {"help": "Dollars for the whole runner or folder, earlier runs included.", "check": _dollars}
+        Budget,
+        {
+            "help": "Dollars for the whole runner or folder, earlier runs included.",
+            "check": option_check.dollars,
+        },
     ]
 
 
@@ -322,7 +254,7 @@ class SandboxOptions(CommandOptions, total=False):
         Option(
             "Environment variables that commands get, beside a minimal set.",
             default=(),
-            check=_variable_names,
+            check=option_check.variable_names,
             record=sorted,
         ),
     ]
@@ -335,7 +267,7 @@ class SandboxOptions(CommandOptions, total=False):
         str | int | None,
         Option(
             "Memory for each container, as in 8g, in place of its own limit.",
-            check=_memory,
+            check=option_check.memory,
             record=True,
             metavar="SIZE",
         ),
@@ -345,7 +277,7 @@ class SandboxOptions(CommandOptions, total=False):
         Option(
             "Keys, such as cap_add, with which tasks' compose files may reach this machine.",
             default=(),
-            check=_compose_keys,
+            check=option_check.compose_keys,
             metavar="KEY",
         ),
     ]
@@ -354,7 +286,7 @@ class SandboxOptions(CommandOptions, total=False):
         Option(
             "Multiply the time limits of agents, checks and builds, apart from those that you give.",
             default=1,
-            check=_multiplier,
+            check=option_check.multiplier,
             record=True,
             metavar="FACTOR",
         ),
@@ -429,11 +361,13 @@ class AuditOptions(ModelOptions, total=False):
         Mapping[str, str] | None,
         Option(
             "Have the judge label every sample by a question, under a name.",
-            check=_questions,
+            check=option_check.questions,
             metavar="NAME=QUESTION",
         ),
     ]
-    budget: Annotated[Budget, {"help": "Dollars for all audits of this folder.", "check": _dollars}]
+    budget: Annotated[
+        Budget, {"help": "Dollars for all audits of this folder.", "check": option_check.dollars}
+    ]
     concurrency: Annotated[int, Option("Transcripts that are read at once.", default=8, check=check.count)]
     progress: Annotated[bool, _PROGRESS]
 

@@ -1,15 +1,13 @@
 """The options of sessions, tasks, pools and environments, in groups that batches and commands share."""
 
-import os
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from pi_bridge._workspace.spec import Workspace
-from pi_bridge.errors import SetupError
 
 from . import _checks as check
+from . import _option_checks as option_check
 from . import _recorded as recorded
 from ._checks import StrPath
 from ._environment import BaseEnvironment
@@ -19,101 +17,9 @@ from ._mcp import mcp_servers
 from ._model import Model, Provider, as_model, as_provider
 from ._option import Option
 from ._sandbox import Sandbox
-from ._snapshot import from_snapshot
 from ._tools import CustomTool
 
-BUILTIN_TOOLS = ("read", "bash", "edit", "write", "grep", "find", "ls")
-DEFAULT_TOOLS = BUILTIN_TOOLS[:4]
-
-
-def _environment(name: str, value: object) -> BaseEnvironment:
-    if not isinstance(value, BaseEnvironment):
-        hint = "; variables go in env" if isinstance(value, Mapping) else ""
-        raise TypeError(f"{name} must be an open Environment, not {type(value).__name__}{hint}")
-    return value
-
-
-def _tools(name: str, value: object) -> tuple[str, ...]:
-    names = check.items(name, value)
-    if any(callable(tool) or isinstance(tool, CustomTool) for tool in names):
-        raise TypeError(f"{name} takes the names of built-in tools; give Python functions in custom_tools")
-    return _distinct(name, [check.one_of(f"each of {name}", tool, BUILTIN_TOOLS) for tool in names])
-
-
-def _custom_tools(name: str, value: object) -> tuple[CustomTool, ...]:
-    given = check.items(name, value)
-    if any(tool in BUILTIN_TOOLS for tool in given):
-        raise TypeError(f"{name} takes Python functions; give the names of built-in tools in tools")
-    tools = tuple(check.instance(f"each of {name} (see @tool)", tool, CustomTool) for tool in given)
-    _distinct(name, [tool.name for tool in tools])
-    return tools
-
-
-def _distinct(name: str, tools: list[str]) -> tuple[str, ...]:
-    if len(set(tools)) < len(tools):
-        raise ValueError(
-            f"{name} must have distinct names, but {max(tools, key=tools.count)!r} is a duplicate"
-        )
-    return tuple(tools)
-
-
-def _hook(name: str, value: object) -> tuple[object, ...]:
-    return (check.function(name, value),)
-
-
-def _paths(name: str, value: object) -> tuple[Path, ...]:
-    return tuple(check.existing(f"each of {name}", path) for path in check.items(name, value))
-
-
-def _context_files(name: str, value: object) -> bool | tuple[Path, ...]:
-    if isinstance(value, bool):
-        return value
-    for path in (paths := _paths(name, value)):
-        if not path.is_file():
-            raise ValueError(f"each of {name} must be a file, but {path} is not")
-    return paths
-
-
-def _resume(name: str, value: object) -> Path | list[dict[str, Any]]:
-    if isinstance(value, str) and value.startswith("{"):
-        raise ValueError(
-            f"{name} must be a session file or a snapshot; decode JSON text with json.loads first"
-        )
-    if not isinstance(value, str | os.PathLike | Mapping):
-        raise TypeError(f"{name} must be a session file or a snapshot, not {type(value).__name__}")
-    return from_snapshot(value) if isinstance(value, Mapping) else check.existing(name, value)
-
-
-def _fallback(name: str, value: object) -> tuple[tuple[Provider, Model], ...]:
-    pairs = check.items(name, value)
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-        raise TypeError(f"{name} must be a list of (provider, model) pairs")
-    return tuple(
-        (as_provider(f"each provider of {name}", provider), as_model(f"each model of {name}", model))
-        for provider, model in pairs
-    )
-
-
-def _traces(name: str, value: object) -> bool:
-    if check.flag(name, value) and not (find_spec("opentelemetry") and find_spec("opentelemetry.trace")):
-        raise SetupError(
-            f"{name} needs OpenTelemetry: install pi-bridge with its extra, `pi-bridge[traces]`."
-        )
-    return bool(value)
-
-
-def _secrets(name: str, value: object) -> dict[str, str]:
-    return {key: check.text(f"{name}[{key!r}]", each) for key, each in check.variables(name, value).items()}
-
-
-def _subfolder(name: str, value: object) -> str:
-    """The path in its plain form, which is empty for the working folder itself."""
-    if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be a path, not {type(value).__name__}")
-    path = os.path.normpath(value)
-    if os.path.isabs(path) or path.split("/")[0] == ".." or "\0" in path:
-        raise ValueError(f"{name} must be a relative path that stays in the working folder, not {value!r}")
-    return "" if path == "." else path
+DEFAULT_TOOLS = option_check.BUILTIN_TOOLS[:4]
 
 
 def _texts(paths: Sequence[Path]) -> list[str]:
@@ -122,7 +28,7 @@ def _texts(paths: Sequence[Path]) -> list[str]:
 
 def _hook_option(help: str) -> Option:
     """A hook of which a pool and its task can each have one, so that it is held as a tuple."""
-    return Option(help, check=_hook, empty=(), worker=bool, record=recorded.function, flag=False)
+    return Option(help, check=option_check.hook, empty=(), worker=bool, record=recorded.function, flag=False)
 
 
 Cwd = Annotated[
@@ -149,7 +55,7 @@ Skills = Annotated[
     Sequence[StrPath] | None,
     Option(
         "`SKILL.md` files, or folders that hold them.",
-        check=_paths,
+        check=option_check.existing_paths,
         empty=(),
         worker=_texts,
         record=recorded.files,
@@ -191,7 +97,7 @@ class PromptOptions(TypedDict, total=False):
         Sequence[str] | None,
         Option(
             "The built-in tools. The default is read, bash, edit and write; grep, find and ls exist too.",
-            check=_tools,
+            check=option_check.builtin_tools,
             empty=DEFAULT_TOOLS,
             worker=True,
             record=lambda names: sorted(DEFAULT_TOOLS if names is None else names),
@@ -201,7 +107,7 @@ class PromptOptions(TypedDict, total=False):
         Sequence[CustomTool] | None,
         Option(
             "Python functions that the agent can call.",
-            check=_custom_tools,
+            check=option_check.custom_tools,
             empty=(),
             worker=lambda tools: [tool._spec() for tool in tools],
             record={"custom_tools": recorded.tool_names, "custom_tool_code": recorded.custom_tools},
@@ -225,7 +131,7 @@ class BehaviourOptions(TypedDict, total=False):
         Sequence[StrPath] | None,
         Option(
             "Pi extensions, folders of them, or Pi packages. They get a worker of their own.",
-            check=_paths,
+            check=option_check.existing_paths,
             empty=(),
             worker=_texts,
             record=recorded.files,
@@ -246,7 +152,7 @@ class BehaviourOptions(TypedDict, total=False):
         Option(
             "Whether to read the AGENTS.md files in and above the working folder, or which files instead.",
             default=True,
-            check=_context_files,
+            check=option_check.context_files,
             worker=lambda value: value if isinstance(value, bool) else _texts(value),
             record=lambda value: value if isinstance(value, bool) else recorded.files(value),
         ),
@@ -290,7 +196,7 @@ class BehaviourOptions(TypedDict, total=False):
         StrPath | Mapping[str, Any] | None,
         Option(
             "A session file or a snapshot to continue.",
-            check=_resume,
+            check=option_check.resume,
             record=recorded.conversation,
             flag=False,
         ),
@@ -321,7 +227,7 @@ class CommandOptions(TypedDict, total=False):
         Mapping[str, str] | None,
         Option(
             "Variables that commands get, and whose values are masked wherever an agent prints them.",
-            check=_secrets,
+            check=option_check.secrets,
             empty={},
             record=sorted,
         ),
@@ -365,7 +271,7 @@ class ReportingOptions(TypedDict, total=False):
             "Whether runs, model requests and tool calls become OpenTelemetry spans. It needs the extra "
             "`traces`. Python uses your program's tracer provider, and the command the OTEL_ variables.",
             default=False,
-            check=_traces,
+            check=option_check.traces,
         ),
     ]
 
@@ -380,7 +286,7 @@ class CommonOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingO
         Option(
             "`(provider, model)` pairs. A run goes on with the next when its model stays unavailable, "
             "rate limited or out of credit.",
-            check=_fallback,
+            check=option_check.fallback,
             empty=(),
         ),
     ]
@@ -388,7 +294,7 @@ class CommonOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingO
         Sequence[StrPath] | None,
         Option(
             "Markdown files, or folders of them, that `command` can send.",
-            check=_paths,
+            check=option_check.existing_paths,
             empty=(),
             worker=_texts,
         ),
@@ -398,7 +304,7 @@ class CommonOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingO
         BaseEnvironment | None,
         Option(
             "An open environment to work in, in place of `cwd`, `workspace` and `sandbox`.",
-            check=_environment,
+            check=option_check.open_environment,
         ),
     ]
     subfolder: Annotated[
@@ -406,7 +312,7 @@ class CommonOptions(RequestOptions, BehaviourOptions, CommandOptions, ReportingO
         Option(
             "Where in the working folder the agent starts, such as one package of a repository.",
             default=".",
-            check=_subfolder,
+            check=option_check.subfolder,
         ),
     ]
 

@@ -21,7 +21,6 @@ from pi_bridge.batch._dask.deadlock import prevent_profiler_deadlock
 from pi_bridge.batch._dask.inputs import Outbox
 from pi_bridge.batch._dask.messages import (
     CUT_OFF,
-    RunnerReport,
     Running,
     Setup,
     TaskFailure,
@@ -30,6 +29,7 @@ from pi_bridge.batch._dask.messages import (
     unseal,
 )
 from pi_bridge.batch._dask.plugins import Board, RunnerPlugin
+from pi_bridge.batch._dask.workers import ClusterWorkers
 from pi_bridge.batch._errors import InputError, RunStoppedError
 from pi_bridge.batch._named import loose_modules
 from pi_bridge.batch._runner.trials import GRACE_SECONDS
@@ -45,11 +45,11 @@ from pi_bridge.journal import parse_logs
 
 WORKER_LOST = "worker_lost"
 READ_SECONDS = 0.5
-FIRST_WORKER_SECONDS, PATIENT_SECONDS, SET_UP_SECONDS, NO_WORKERS_SECONDS = 3, 10, 15 * 60, 10 * 60
+NO_WORKERS_SECONDS = 10 * 60
 CLOSE_SECONDS = GRACE_SECONDS + 10
 MAX_SUBMISSIONS = 10
 MAX_LOST_WORKERS = 4
-"""A task may be what kills them."""
+"""How many workers may die under one sample before it is given up, since it may be what kills them."""
 
 _SUBMITTED_AGAIN = (WORKER_LOST, ABORTED, CUT_OFF, RESTARTED)
 
@@ -83,7 +83,7 @@ async def open_cluster(
 
 
 def _id_of(run_folder: Path) -> str:
-    """It stays when the folder is moved, and differs in a copy."""
+    """Return an id for a run folder, which stays when the folder is moved and differs in a copy."""
     path = run_folder / ".dask"
     if not path.exists():
         path.write_text(uuid.uuid4().hex)
@@ -111,18 +111,13 @@ class Cluster:
         self.versions: dict[str, str] = {}
         self._client, self._config, self._say, self._store = client, config, say, writer.unfinished
         self._progress, self._masking = writer.progress, Masking(config.masks())
-        self._reports: list[RunnerReport] = []
+        self._workers = ClusterWorkers(client, say)
         self._outbox = Outbox(client)
-        self._addresses: dict[str, str] = {}
-        """Of the workers that have a runner, by their ids."""
-        self._problems: dict[str, str] = {}
-        """Why the others have none, by their addresses."""
         self._submitted: defaultdict[str, dict[str, _Assignment]] = defaultdict(dict)
         """By worker and rollout."""
         self._allowance: float | None = None
         self._recorded: list[str] = []
         """Rollouts that the workers can forget, once the board is told."""
-        self._has_board = True
         self._changed, self._aborted = trio.Event(), trio.Event()
 
     async def start(self, setup: bytes, nursery: trio.Nursery) -> None:
@@ -132,15 +127,15 @@ class Cluster:
         try:
             await client.register(Board(client.run, client.id, paused))
             await client.register(RunnerPlugin(client.run, runner.__name__, runner.identity(), setup))
-            await self._wait_for_workers()
+            await self._workers.wait_until_ready()
         except OSError as error:
             raise InputError(f"The Dask cluster at {client.address} does not answer: {error}") from None
+        self._take_reports()
         await trio.to_thread.run_sync(self._catch_up)
         nursery.start_soon(self._follow)
         nursery.start_soon(self._close_when_aborted)
-        self._say(
-            f"Dask workers: {len(self._addresses):,}, each with room for {self._config.slots:,} agents."
-        )
+        count = len(self._workers.addresses)
+        self._say(f"Dask workers: {count:,}, each with room for {self._config.slots:,} agents.")
 
     async def close(self) -> None:
         with suppress(OSError), trio.move_on_after(CLOSE_SECONDS, shield=True):
@@ -151,16 +146,16 @@ class Cluster:
         self._allowance = dollars
 
     def usage_of_running(self) -> dict[tuple[str, int], Usage]:
-        return {each.job.key: each.latest.usage for each in self._submissions() if each.latest}
+        return {each.job.key: each.latest.usage for each in self._assignments() if each.latest}
 
     def activities(self) -> list[Activity]:
-        return [each.latest.activity for each in self._submissions() if each.latest]
+        return [each.latest.activity for each in self._assignments() if each.latest]
 
     def abort(self) -> None:
         self._aborted.set()
         self._wake()
-        for submission in self._submissions():
-            submission.give_up_in(CLOSE_SECONDS)
+        for assignment in self._assignments():
+            assignment.give_up_in(CLOSE_SECONDS)
 
     async def run(self, job: Sample, on_outcome: OnOutcome) -> None:
         """Submit a sample until it has an outcome that is not the cluster's doing."""
@@ -172,10 +167,12 @@ class Cluster:
         for _ in range(MAX_SUBMISSIONS):
             if not (worker := await self._worker_for(job)):
                 return
-            job, outcome = await self._submit(worker, job) if worker in self._addresses else (job, None)
+            outcome = None
+            if worker in self._workers.addresses:
+                job, outcome = await self._submit(worker, job)
             if not outcome and not self._aborted.is_set():
                 await trio.sleep(2 * READ_SECONDS)  # until the board has said why
-                if worker in self._addresses or not self._is_connected:
+                if worker in self._workers.addresses or not self._workers.is_connected:
                     continue  # its work is still there
                 lost += 1
             outcome = outcome or self._unanswered(job)
@@ -208,21 +205,25 @@ class Cluster:
         return evolve(job, state=state, rollout=state.record.rollout)
 
     async def _worker_for(self, job: Sample) -> str | None:
-        """The one with its files, even if that is gone, or the one with most room. `None` once aborted."""
+        """Wait for a worker with room for the sample, and return its id, or `None` once the run is aborted.
+
+        That is the worker which has the sample's files, even if it is gone, or else the least busy one.
+        """
         waited = 0.0
         while not self._aborted.is_set():
-            if not self._is_connected:
+            if not self._workers.is_connected:
                 raise RunStoppedError(
                     f"The connection to the Dask scheduler at {self._client.address} is lost."
                 )
+            state = job.state
             if (
-                (state := job.state)
+                state
                 and state.worker
-                and (state.worker in self._addresses or not state.is_replayable)
+                and (state.worker in self._workers.addresses or not state.is_replayable)
             ):
                 worker = state.worker
             else:
-                worker = min(self._addresses, key=lambda each: len(self._submitted[each]), default="")
+                worker = min(self._workers.addresses, key=lambda each: len(self._submitted[each]), default="")
             if worker and len(self._submitted[worker]) < self._config.slots:
                 return worker
             if waited > NO_WORKERS_SECONDS:
@@ -232,22 +233,26 @@ class Cluster:
             with trio.move_on_after(1) as second:
                 await self._changed.wait()
             # Not by the clock, which runs on while this process is suspended.
-            waited = 0 if worker else waited + second.cancelled_caught
+            if worker:
+                waited = 0
+            elif second.cancelled_caught:
+                waited += 1
         return None
 
     async def _submit(self, worker: str, job: Sample) -> tuple[Sample, TrialResult | None]:
         """Returns the job as far as it is known to have come, and its outcome if that has arrived."""
-        address = self._addresses[worker]
-        submission = self._submitted[worker][job.rollout] = _Assignment(worker, job)
+        address = self._workers.addresses[worker]
+        assignment = self._submitted[worker][job.rollout] = _Assignment(worker, job)
         answer = None
         try:
-            with submission.scope, suppress(ConnectionError):
+            # A broken connection leaves `answer` empty, and `run` then finds out whether the worker is lost.
+            with assignment.scope, suppress(ConnectionError):
                 await self._tell([job.rollout])
-                await self._note(submission)
+                await self._note(assignment)
                 async with self._outbox.scattered(job.task, address) as parcels:
                     sealed = await trio.to_thread.run_sync(seal, (worker, job, parcels))
                     async with trio.open_nursery() as nursery:
-                        nursery.start_soon(self._keep_noting, submission)
+                        nursery.start_soon(self._keep_noting, assignment)
                         with suppress(ConnectionError):
                             key = f"pi_bridge_agent-{uuid.uuid4().hex}"
                             answer = await self._client.submit(address, key, sealed)
@@ -263,32 +268,35 @@ class Cluster:
         if outcome and outcome.state:
             logs = outcome.transcript or outcome.state.other_logs
             outcome = evolve(outcome, state=_detached(outcome.state, worker, logs))
-        return self._as_reported(submission), outcome
+        return self._as_reported(assignment), outcome
 
-    def _as_reported(self, submission: _Assignment) -> Sample:
-        """Its job, with a state that has its worker and its latest cost."""
-        job, latest = submission.job, submission.latest
+    def _as_reported(self, assignment: _Assignment) -> Sample:
+        """Return its job, with a state that names its worker and has its latest cost."""
+        job, latest = assignment.job, assignment.latest
         if job.solver != "agent":
             return job
         state = job.state or SampleState(record=self._masking.in_record(job.new_record()), phase=Phase.NEW)
-        state = evolve(state, worker=submission.worker)
+        state = evolve(state, worker=assignment.worker)
         return evolve(job, state=_with_cost(state, latest.record) if latest else state)
 
-    async def _note(self, submission: _Assignment) -> None:
+    async def _note(self, assignment: _Assignment) -> None:
         """Store where a sample runs and what it has cost, for a driver that comes after a kill."""
-        job = self._as_reported(submission)
+        job = self._as_reported(assignment)
         if job.solver == "agent" and job.state:
             with suppress(OSError):  # recording the outcome will say what is wrong with the disk
                 await trio.to_thread.run_sync(self._store.save, job.state)
 
-    async def _keep_noting(self, submission: _Assignment) -> None:
+    async def _keep_noting(self, assignment: _Assignment) -> None:
         while True:
-            await submission.used_more.wait()
-            submission.used_more = trio.Event()
-            await self._note(submission)
+            await assignment.used_more.wait()
+            assignment.used_more = trio.Event()
+            await self._note(assignment)
 
     def _unanswered(self, job: Sample) -> TrialResult:
-        """Its worker is lost, or has not answered an abort. In that case it may still have the work."""
+        """Make the outcome of a sample whose worker is lost, or has not answered an abort.
+
+        After an abort the worker may still have the work, so the state is kept.
+        """
         if not (state := job.state):
             return unscored(job, ABORTED, None)
         work = self._store.so_far(state)
@@ -300,41 +308,28 @@ class Cluster:
 
     # The board.
 
-    @property
-    def _is_connected(self) -> bool:
-        return self._client.connected and self._has_board
-
     async def _tell(self, wanted: list[str]) -> None:
         recorded = list(self._recorded)
         await self._client.board("tell", allowance=self._allowance, wanted=wanted, recorded=recorded)
         self._recorded = [rollout for rollout in self._recorded if rollout not in recorded]
 
-    async def _read(self) -> list[str]:
-        """Take in the workers' reports, and return the addresses of those that are still setting up."""
-        posts = await self._client.board("read")
-        self._has_board = posts is not None
-        posts = posts or {}
-        self._problems = {address: post for address, post in posts.items() if isinstance(post, str)}
-        reports: dict[str, RunnerReport] = {
-            at: unseal(post) for at, post in posts.items() if isinstance(post, bytes)
-        }
-        self._addresses = {report.worker: address for address, report in reports.items()}
-        self._reports = list(reports.values())
-        for report in self._reports:
+    def _take_reports(self) -> None:
+        """Bring the running samples and the number of slots up to date with the workers' reports."""
+        for report in self._workers.reports:
             self.versions = self.versions or report.versions
             for running in report.running:
-                if submission := self._submitted[report.worker].get(running.record.rollout):
-                    if not submission.latest or submission.latest.usage != running.usage:
-                        submission.used_more.set()
-                    submission.latest = running
-        self.slots.total_tokens = max(len(reports), 1) * self._config.slots
+                assignment = self._submitted[report.worker].get(running.record.rollout)
+                if assignment:
+                    if not assignment.latest or assignment.latest.usage != running.usage:
+                        assignment.used_more.set()
+                    assignment.latest = running
+        self.slots.total_tokens = max(len(self._workers.reports), 1) * self._config.slots
         self._wake()
-        return sorted(address for address, post in posts.items() if post is None)
 
     def _catch_up(self) -> None:
         """Count what the workers spent after the last driver heard of them, before the budget is set."""
         states = {state.record.rollout: state for state in self._store.states()}
-        for report in self._reports:
+        for report in self._workers.reports:
             for record in (*report.paused, *report.finished):
                 if not (state := states.get(record.rollout)):
                     continue
@@ -345,41 +340,17 @@ class Cluster:
                         self._store.save(_with_cost(state, record))
             self._progress.uncollected.update(each.key for each in report.finished if each.rollout in states)
 
-    async def _wait_for_workers(self) -> None:
-        began, is_told = trio.current_time(), False
-        while True:
-            waiting, seconds = await self._read(), trio.current_time() - began
-            for address, problem in self._problems.items():
-                raise InputError(f"Dask worker {address} {problem}")
-            if self._addresses and not waiting:
-                return
-            if not waiting and seconds > FIRST_WORKER_SECONDS:
-                at = self._client.address
-                raise InputError(f"The Dask cluster at {at} has no workers. Start one with: dask worker {at}")
-            if seconds > SET_UP_SECONDS:
-                raise InputError(
-                    f"Dask worker {waiting[0]} has not set up in {SET_UP_SECONDS // 60} minutes."
-                )
-            if seconds > PATIENT_SECONDS and not is_told:
-                self._say(f"Waiting for Dask workers to set up: {', '.join(waiting[:5])}.")
-                is_told = True
-            await trio.sleep(0.05)
-
     async def _follow(self) -> None:
         while not self._aborted.is_set():
-            addresses, problems = self._addresses, self._problems
-            with suppress(OSError):
-                await self._read()
-            if self._is_connected and not self._aborted.is_set():
-                for worker in self._addresses.keys() - addresses.keys():
-                    self._say(f"Dask worker {self._addresses[worker]} has joined.")
-                for worker in addresses.keys() - self._addresses.keys():
-                    self._say(f"Dask worker {addresses[worker]} has gone. Its tasks will run elsewhere.")
-                for address in self._problems.keys() - problems.keys():
-                    self._say(f"Dask worker {address} {self._problems[address]} The run goes on without it.")
-            for submission in self._submissions():
-                if submission.worker not in self._addresses or not self._is_connected:
-                    submission.give_up_in(2)  # its answer may be on its way
+            with suppress(OSError):  # a lost connection shows in `is_connected`
+                changes = await self._workers.read_changes()
+                self._take_reports()
+                if self._workers.is_connected and not self._aborted.is_set():
+                    for change in changes:
+                        self._say(change)
+            for assignment in self._assignments():
+                if assignment.worker not in self._workers.addresses or not self._workers.is_connected:
+                    assignment.give_up_in(2)  # its answer may be on its way
             await trio.sleep(READ_SECONDS)
 
     async def _close_when_aborted(self) -> None:
@@ -388,7 +359,7 @@ class Cluster:
         finally:  # Ctrl-C cancels this task, and the samples wait for what it does
             await self.close()
 
-    def _submissions(self) -> list[_Assignment]:
+    def _assignments(self) -> list[_Assignment]:
         return [each for on_worker in self._submitted.values() for each in on_worker.values()]
 
     def _wake(self) -> None:

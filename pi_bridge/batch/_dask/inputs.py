@@ -141,8 +141,11 @@ class Inbox(_InputCopies):
             await trio.to_thread.run_sync(archives.remove, doomed)
 
     def _place_of(self, source: InputSource) -> Path:
-        """It is the same after a pause, and the folder keeps its name, which a build may depend on."""
-        digest = hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
+        """Return where an input is unpacked.
+
+        The path is the same after a pause, and the folder keeps its name, which a build may depend on.
+        """
+        digest = hashlib.sha256(ascii(tuple(source)).encode()).hexdigest()[:16]
         return self._folder / digest / (Path(source.path).name or "input")
 
 

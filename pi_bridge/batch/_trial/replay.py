@@ -17,7 +17,7 @@ from pi_bridge.sandbox import Sandbox
 from pi_bridge.testing import Call, Reply, Request, ScriptedModel
 from pi_bridge.testing._replay import Paths, folders_of
 from pi_bridge.types._chat import Json, as_answer, is_answer, system_of, text_of, uncompacted
-from pi_bridge.types._options import BUILTIN_TOOLS
+from pi_bridge.types._option_checks import BUILTIN_TOOLS
 from pi_bridge.types._snapshot import Entry
 
 _FINAL_ANSWER = "final_answer"
