@@ -16,6 +16,8 @@ async def off_loop(work: Callable[[], T], limiter: trio.CapacityLimiter | None =
     """Do file work in a thread, under a limit of its own so that a slow clone holds up no command."""
     if not threading.main_thread().is_alive():  # no thread can start once the interpreter is exiting
         return work()
-    if not (shared := _limiter.get()):
-        _limiter.set(shared := trio.CapacityLimiter(_FILE_THREADS))
+    shared = _limiter.get()
+    if not shared:
+        shared = trio.CapacityLimiter(_FILE_THREADS)
+        _limiter.set(shared)
     return await trio.to_thread.run_sync(work, limiter=limiter or shared)

@@ -147,7 +147,8 @@ class Journal:
         """
         path = self._folder.log_of(id)
         with suppress(JournalError):  # a damaged log can be discarded too
-            for key in state.subagents if (state := read_state(path)) else ():
+            state = read_state(path)
+            for key in state.subagents if state else ():
                 self.discard(key)
         path.unlink(missing_ok=True)
 
@@ -231,7 +232,8 @@ def _subagents(state: TaskState) -> list[str]:
 def _describe(
     state: TaskState, *, durable: bool, read: Callable[[str], TaskLog | None] = lambda _: None
 ) -> TaskLog | None:
-    if not (attempt := state.attempt):
+    attempt = state.attempt
+    if not attempt:
         return None
     return TaskLog(
         id=state.header.key,

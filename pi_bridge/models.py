@@ -118,7 +118,8 @@ def _describe(
 
 def _filled_in(url: str, variables: dict[str, str]) -> str:
     """The URL that Pi's client makes of a cloud's variables."""
-    if region := variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION"):
+    region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    if region:
         url = re.sub(r"(?<=//bedrock-runtime\.)[^.]+", lambda _: region, url)
     url = url.replace("{location}", "{GOOGLE_CLOUD_LOCATION}")
     filled = re.sub(r"\{(\w+)\}", lambda name: variables.get(name[1], name[0]), url)

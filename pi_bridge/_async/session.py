@@ -385,7 +385,8 @@ class _Events(AsyncEventStream[Any]):
         event = cast(ResponseEvent, self._queue.unread.popleft())
         if self._on_event:
             with self._listener_errors:
-                if inspect.isawaitable(handled := self._on_event(event)):
+                handled = self._on_event(event)
+                if inspect.isawaitable(handled):
                     await handled
         return event
 

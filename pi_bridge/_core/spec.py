@@ -21,7 +21,8 @@ def has_host_code(settings: Settings) -> bool:
 
 async def search_programs(settings: Settings) -> dict[str, str]:
     """This machine's rg and fd, as far as the tools need them."""
-    if not (wanted := [name for name, tool in (("rg", "grep"), ("fd", "find")) if tool in settings.tools]):
+    wanted = [name for name, tool in (("rg", "grep"), ("fd", "find")) if tool in settings.tools]
+    if not wanted:
         return {}
     rg, fd = await trio.to_thread.run_sync(find_search_tools, abandon_on_cancel=True)
     return {name: str(rg if name == "rg" else fd) for name in wanted}

@@ -42,7 +42,8 @@ class BlockingStream(EventStream[Any]):
         self._reader = None
         try:
             while not self._closed and (unread or self._loop.call(self._events.wait)):
-                if callable(item := unread.popleft()):
+                item = unread.popleft()
+                if callable(item):
                     item()
                     continue
                 if self._on_event:

@@ -20,7 +20,8 @@ def find_git() -> Path:
         SetupError: It is missing and cannot be installed.
     """
     home = find_home()
-    if (own := which("git")) and at_least(ask(home, own, "--version"), _OLDEST):
+    own = which("git")
+    if own and at_least(ask(home, own, "--version"), _OLDEST):
         return own
     folder = conda_folder(home, "git")
     ensure_programs(folder, ["git"], [f"git >={_OLDEST}"], "git (for diffs)", _ADVICE)

@@ -17,15 +17,18 @@ _ADVICE = f"install Node {_OLDEST} or later with npm, and put it on PATH or name
 
 def find_node(home: Path) -> tuple[Path, str]:
     """Node and its version: PI_BRIDGE_NODE, else the one on PATH, else a private copy."""
-    if named := os.environ.get("PI_BRIDGE_NODE"):
+    named = os.environ.get("PI_BRIDGE_NODE")
+    if named:
         return _named_node(home, named)
     # A version manager's shim picks a Node by folder and setting, so take the program behind it.
-    if (shim := which("node")) and (program := ask(home, shim, "-p", "process.execPath")):
+    shim = which("node")
+    if shim and (program := ask(home, shim, "-p", "process.execPath")):
         version = _version(home, Path(program))
         if version and at_least(version, _OLDEST) and not _bypasses_proxy(version):
             return Path(program), version
     node = private_node(home)
-    if version := _version(home, node):
+    version = _version(home, node)
+    if version:
         return node, version
     raise SetupError(f"{node} does not run here. Delete {node.parents[1]} to install it again, or {_ADVICE}.")
 

@@ -20,7 +20,8 @@ _OLDEST = "1.1.0"  # the first with every part of the SDK that the worker uses
 def find_pi(home: Path, node: Path) -> tuple[Path, str]:
     """Pi's folder and version: PI_BRIDGE_PI, else a global install of our version, else a private copy."""
     pinned: str = json.loads((NODE_BRIDGE / "package.json").read_bytes())["dependencies"][_PACKAGE]
-    if named := os.environ.get("PI_BRIDGE_PI"):
+    named = os.environ.get("PI_BRIDGE_PI")
+    if named:
         return _named_pi(named, pinned)
     for folder in _global_folders(node):
         if _version(folder) == pinned:
@@ -42,7 +43,8 @@ def _named_pi(named: str, pinned: str) -> tuple[Path, str]:
 
 def _global_folders(node: Path) -> Iterator[Path]:
     """Where `npm install -g` may have put Pi. Asking npm would cost a process."""
-    if command := which("pi"):
+    command = which("pi")
+    if command:
         yield from command.resolve().parents[:3]  # dist/bundle/cli.js
     yield node.parent.parent / "lib" / "node_modules" / _PACKAGE
 

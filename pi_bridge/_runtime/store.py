@@ -22,7 +22,8 @@ class InstallerError(Exception):
 
 
 def find_home() -> Path:
-    if home := os.environ.get("PI_BRIDGE_HOME"):
+    home = os.environ.get("PI_BRIDGE_HOME")
+    if home:
         return Path(home).expanduser().absolute()
     return platformdirs.user_cache_path("pi-bridge")
 

@@ -74,7 +74,8 @@ class Masks:
 
     def restore(self, value: T, masks: Collection[str]) -> T:
         """Put the secrets back in the place of these masks. Raises `UnknownSecretError` for one it lacks."""
-        if unknown := [mask.split(":")[1] for mask in masks if mask not in self._by_mask]:
+        unknown = [mask.split(":")[1] for mask in masks if mask not in self._by_mask]
+        if unknown:
             raise UnknownSecretError(
                 f"It holds the masked secret {unknown[0]}, which is not set here or has another value."
             )

@@ -37,7 +37,8 @@ def _imported(option: str, text: str) -> object:
     if file and not file.is_file():
         raise InputError(f"{option}: there is no file {module}.")
     # The folder comes last, so that its other files can be imported and shadow no installed package.
-    if (folder := str(file.parent) if file else os.getcwd()) not in sys.path:
+    folder = str(file.parent) if file else os.getcwd()
+    if folder not in sys.path:
         sys.path.append(folder)
     _folders.add(folder)
     importlib.invalidate_caches()

@@ -68,7 +68,8 @@ def questions(name: str, value: Any) -> dict[str, str]:
 
 
 def multiplier(name: str, value: object) -> float:
-    if (factor := check.positive(name, value)) > 1000:
+    factor = check.positive(name, value)
+    if factor > 1000:
         raise ValueError(f"{name} must be at most 1000, not {value!r}")
     return factor
 

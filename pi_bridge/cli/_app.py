@@ -73,5 +73,6 @@ def _prepare_process() -> None:
             signal.signal(signal.SIGHUP, _hang_up)
     # Dask logs a traceback for a lost scheduler, which the run reports in a sentence.
     logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+    reconfigure = getattr(sys.stdout, "reconfigure", None)
+    if reconfigure:
         reconfigure(errors="backslashreplace")

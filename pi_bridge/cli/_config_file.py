@@ -21,7 +21,8 @@ def apply_config_file(app: App, commands: tuple[str, ...], arguments: ArgumentCo
     path = Path(by_flag.pop("--config").tokens[0].value)
     for key, value in _read(path).items():
         flag = _flag(key)
-        if (argument := by_flag.get(flag)) is None:
+        argument = by_flag.get(flag)
+        if argument is None:
             # The file of a run also serves the commands that take fewer options.
             if flag == "--config" or flag not in _flags_of_run():
                 raise ValueError(f"{path}: {_unknown(key, value, list(by_flag))}")
@@ -56,7 +57,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not valid TOML: {error}.") from None
     seen: dict[str, str] = {}
     for key in content:
-        if (first := seen.setdefault(_flag(key), key)) != key:
+        first = seen.setdefault(_flag(key), key)
+        if first != key:
             raise ValueError(f"{path} has both {first} and {key}, which are the same option.")
     return content
 

@@ -79,7 +79,8 @@ def with_flags(command: Callable[..., int]) -> Callable[..., int]:
                 if _flag_type(options[name].kind) is dict:
                     given[name] = pairs(flags[name], given[name])
             for build in builders.values():
-                if parts := {name: given.pop(name) for name in _names(build) if name in given}:
+                parts = {name: given.pop(name) for name in _names(build) if name in given}
+                if parts:
                     given |= build(**parts)
             return command(*arguments, **given)
 

@@ -68,6 +68,7 @@ def _expanded(value: Any) -> Any:
 
 
 def _variable(found: re.Match[str]) -> str:
-    if (value := os.environ.get(found[1], found[2])) is None:
+    value = os.environ.get(found[1], found[2])
+    if value is None:
         raise ValueError(f"the environment variable {found[1]} is not set")
     return value

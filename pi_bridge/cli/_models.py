@@ -16,7 +16,9 @@ def models(*text: str, pi_config: Annotated[bool, FLAG] = False) -> int:
         text: Only those whose "provider/model" has all these words.
         pi_config: Include the models and logins of your own Pi.
     """
-    if not (found := search(words := " ".join(text), pi_config=pi_config)):
+    words = " ".join(text)
+    found = search(words, pi_config=pi_config)
+    if not found:
         complain(f"No model's name has {words!r} in it. Without TEXT, this command lists them all.")
         return ExitStatus.UNFINISHED
     rows = [_HEADINGS, *map(_row, found)]

@@ -17,7 +17,8 @@ def pairs(option: str, given: list[str] | None, separators: str = "=") -> dict[s
     """Read NAME=VALUE. A wrong one is not repeated in the error, as it may be a key."""
     found = {}
     for text in given or ():
-        if not (pair := re.fullmatch(rf"([^{separators}]+)(?:=|: *)(.*)", text, re.S)):
+        pair = re.fullmatch(rf"([^{separators}]+)(?:=|: *)(.*)", text, re.S)
+        if not pair:
             raise InputError(f"{option} takes NAME=VALUE.")
         found[pair[1].strip()] = pair[2]
     return found

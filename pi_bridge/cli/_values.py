@@ -94,7 +94,8 @@ def _secrets(
     names = _split(secret or [])
     if any("=" in name for name in names):  # the message must not repeat the value
         raise InputError("--secret takes the name of a variable, so that no command line shows its value.")
-    if unset := [name for name in names if not os.environ.get(name)]:
+    unset = [name for name in names if not os.environ.get(name)]
+    if unset:
         raise InputError(f"--secret names {unset[0]}, which is not set.")
     return {"secrets": {name: os.environ[name] for name in names}}
 
@@ -140,7 +141,8 @@ def _sandbox(
     given = {name: value for name, value in arguments.items() if value}
     if sandbox is None:
         return {"sandbox": Confined(**given)} if given else {}
-    if kind := {"confined": Confined, "bubblewrap": Bubblewrap}.get(sandbox):
+    kind = {"confined": Confined, "bubblewrap": Bubblewrap}.get(sandbox)
+    if kind:
         return {"sandbox": kind(**given)}
     if given:
         raise InputError(f"--sandbox {sandbox} takes no paths and no network options.")

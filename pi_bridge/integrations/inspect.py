@@ -40,7 +40,8 @@ def agent(
     """
     if (provider is None) != (model is None):
         raise TypeError("Give both provider and model, or neither.")
-    if places := sorted(options.keys() & {"cwd", "environment", "sandbox", "workspace"}):
+    places = sorted(options.keys() & {"cwd", "environment", "sandbox", "workspace"})
+    if places:
         raise TypeError(f"agent() takes no {places[0]}: it works in the sample's sandbox.")
     Task("Mistakes in the options show now.", **options)
 

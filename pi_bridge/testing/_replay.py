@@ -86,7 +86,8 @@ class Replay:
         # Two steps of a task may begin alike.
         for recording in sorted(self.recordings, key=self._is_played):
             paths = Paths(recording.folders, _results_in(recording.messages), request)
-            if departure := self._departure(recording, request, paths):
+            departure = self._departure(recording, request, paths)
+            if departure:
                 departures.append(departure)
                 continue
             at = len(request.messages)

@@ -67,7 +67,8 @@ def system_of(path: Sequence[Entry]) -> tuple[str, list[Json]]:
 
 def context_of(path: Sequence[Entry]) -> list[Json]:
     """Pi's user, assistant and tool messages that are in the model's context at the end of `path`."""
-    if compactions := [at for at, entry in enumerate(path) if entry["type"] == "compaction"]:
+    compactions = [at for at, entry in enumerate(path) if entry["type"] == "compaction"]
+    if compactions:
         at, first_kept = compactions[-1], path[compactions[-1]].get("firstKeptEntryId")
         kept = itertools.dropwhile(lambda entry: entry["id"] != first_kept, path[:at])
         path = [path[at], *(entry for entry in kept if entry["type"] != "compaction"), *path[at + 1 :]]
@@ -105,9 +106,11 @@ def as_answer(message: Json) -> Json:
         return [block[kind] for block in _blocks(message) if block["type"] == kind and block[kind].strip()]
 
     answer: Json = {"role": "assistant", "content": "".join(said("text"))}
-    if thinking := said("thinking"):
+    thinking = said("thinking")
+    if thinking:
         answer["reasoning_content"] = "\n".join(thinking)
-    if calls := [block for block in _blocks(message) if block["type"] == "toolCall"]:
+    calls = [block for block in _blocks(message) if block["type"] == "toolCall"]
+    if calls:
         answer["tool_calls"] = [
             {
                 "id": call["id"],

@@ -69,7 +69,8 @@ def amount(name: str, value: object) -> float:
 
 
 def positive(name: str, value: object) -> float:
-    if (number := amount(name, value)) == 0:
+    number = amount(name, value)
+    if number == 0:
         raise ValueError(f"{name} must be more than zero")
     return number
 
@@ -111,13 +112,15 @@ def path(name: str, value: object) -> Path:
 
 
 def existing(name: str, value: object) -> Path:
-    if not (found := path(name, value)).exists():
+    found = path(name, value)
+    if not found.exists():
         raise ValueError(f"{name} must exist, but {found} does not")
     return found
 
 
 def folder(name: str, value: object) -> Path:
-    if not (path := existing(name, value)).is_dir():
+    path = existing(name, value)
+    if not path.is_dir():
         raise ValueError(f"{name} must be a folder, but {path} is not")
     return path
 

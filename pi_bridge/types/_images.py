@@ -33,14 +33,16 @@ def load_images(sources: object) -> list[Block]:
         data = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else _read(name, source)
         if len(data) > MAX_BYTES:
             raise ValueError(f"{name} must be at most {MAX_BYTES // 2**20} MiB")
-        if not (block := image_block(data)):
+        block = image_block(data)
+        if not block:
             raise ValueError(f"{name} must be a PNG, JPEG, GIF or WebP image")
         blocks.append(block)
     return blocks
 
 
 def _read(name: str, source: object) -> bytes:
-    if not (path := check.existing(name, source)).is_file():
+    path = check.existing(name, source)
+    if not path.is_file():
         return b""
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)

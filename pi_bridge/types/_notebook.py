@@ -31,7 +31,8 @@ def result_html(result: "RunResult[Any]") -> str:
 
 
 def _transcript(messages: list[Message]) -> Iterator[str]:
-    if (skipped := len(messages) - MAX_MESSAGES) > 0:
+    skipped = len(messages) - MAX_MESSAGES
+    if skipped > 0:
         yield f"<p>{skipped:,} earlier messages are not shown.</p>"
     for message in messages[-MAX_MESSAGES:]:
         for label, text in _labelled(message):
@@ -64,7 +65,8 @@ def _diff(patch: str) -> str:
 
 def _escaped(text: str) -> str:
     """Escape text for HTML, and shorten it: a notebook stores all that it shows."""
-    if (excess := len(text) - MAX_CHARACTERS) > 0:
+    excess = len(text) - MAX_CHARACTERS
+    if excess > 0:
         text = f"{text[:MAX_CHARACTERS]}\n[{excess:,} more characters]"
     return escape(text.encode(errors="replace").decode())
 

@@ -140,7 +140,8 @@ def _advice(name: str, accepted: Collection[str]) -> str:
             return f"it goes with the model: Model(..., sampling={{{name!r}: ...}})"
         if limit in attrs.fields_dict(Limits):
             return f"for that, give limits=Limits({limit}=...)"
-    if near := difflib.get_close_matches(name, accepted, cutoff=0.7):
+    near = difflib.get_close_matches(name, accepted, cutoff=0.7)
+    if near:
         return f"did you mean {' or '.join(near)}?"
     return f"the options are {', '.join(accepted)}"
 
@@ -168,7 +169,8 @@ def with_options(*groups: type, defaults: bool = True) -> Callable[[Documented],
             if name not in own
         ]
         function.__signature__ = signature.replace(parameters=[*own.values(), *keywords])
-        if docstring := inspect.getdoc(target):  # there is none under -OO
+        docstring = inspect.getdoc(target)
+        if docstring:  # there is none under -OO
             before, title, after = docstring.partition("\nArgs:\n")
             listed, gap, sections = after.partition("\n\n")
             entries = [_entry(name, option.help) for name, option in options.items()]

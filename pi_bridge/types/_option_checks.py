@@ -59,7 +59,8 @@ def existing_paths(name: str, value: object) -> tuple[Path, ...]:
 def context_files(name: str, value: object) -> bool | tuple[Path, ...]:
     if isinstance(value, bool):
         return value
-    for path in (paths := existing_paths(name, value)):
+    paths = existing_paths(name, value)
+    for path in paths:
         if not path.is_file():
             raise ValueError(f"each of {name} must be a file, but {path} is not")
     return paths

@@ -39,6 +39,7 @@ def pending_calls(entries: Sequence[Entry]) -> list[ToolCallEvent]:
 def _exact_arguments(call: Mapping[str, Any]) -> Any:
     """Pi's own reading of the model's text rounds large integers."""
     with suppress(ValueError):
-        if isinstance(arguments := json.loads(call.get("raw") or ""), dict):
+        arguments = json.loads(call.get("raw") or "")
+        if isinstance(arguments, dict):
             return arguments
     return copy.deepcopy(call["arguments"])

@@ -92,7 +92,8 @@ def _schema_shape(name: str, encoded: bytes) -> Shape:
     validator = dialect(schema, registry=registry)
 
     def parse(value: Any) -> Any:
-        if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+        error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+        if error:
             raise ValueError(f"{error.message} - at `{error.json_path}`")
         return value
 
@@ -150,7 +151,8 @@ def _class_shape(declared: Any) -> Shape:
 def _with_inline_root(schema: dict[str, Any]) -> dict[str, Any]:
     """Providers want the fields at the top, not behind a $ref."""
     definitions = schema.pop("$defs", {})
-    if reference := schema.get("$ref"):
+    reference = schema.get("$ref")
+    if reference:
         name = reference.rpartition("/")[2]
         recursive = msgspec.json.encode(reference) in msgspec.json.encode(definitions)
         schema = definitions[name] if recursive else definitions.pop(name)

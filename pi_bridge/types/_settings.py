@@ -103,11 +103,13 @@ def settings_and_life(
 def checked(options: Mapping[str, Any], group: type = Overrides) -> dict[str, Any]:
     """Check options, each and together, and put them in the form that `Settings` holds."""
     given = _option.checked(group, options)
-    if len(places := sorted(filter(given.get, PLACES))) > 1:
+    places = sorted(filter(given.get, PLACES))
+    if len(places) > 1:
         raise ValueError(f"give {places[0]} or {places[1]}, not both: each says where the agent works")
     if given.get("environment") and given.get("sandbox"):
         raise ValueError("give environment or sandbox, not both: an environment has its sandbox")
-    if secrets := given.get("secrets"):
+    secrets = given.get("secrets")
+    if secrets:
         given["env"] = {**given.get("env", {}), **secrets}
     return given
 
@@ -117,7 +119,8 @@ def _placed(changes: Mapping[str, Any], env: Mapping[str, str | None]) -> dict[s
     if not any(map(changes.get, PLACES)):
         return {}
     placed = {"workspace": changes.get("workspace"), "environment": changes.get("environment")}
-    if shared := changes.get("environment"):
+    shared = changes.get("environment")
+    if shared:
         spec = shared._core.environment.spec
         placed |= {"sandbox": spec.sandbox, "env": {**env, **spec.env, **changes.get("env", {})}}
         if not spec.mask_secrets and "mask_secrets" not in changes:

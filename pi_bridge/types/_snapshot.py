@@ -71,7 +71,8 @@ def check_entries(placed: Sequence[tuple[str, Any]]) -> None:
         raise ValueError(f"resume: {place} has Pi session version {version}; upgrade pi-bridge")
     seen: set[str] = set()
     for place, entry in placed[1:]:
-        if problem := _problem(entry, seen, linked=version > 1):
+        problem = _problem(entry, seen, linked=version > 1)
+        if problem:
             raise ValueError(f"resume: {place} is damaged: {problem}")
 
 
@@ -101,7 +102,8 @@ def _problem(entry: Any, seen: set[str], *, linked: bool) -> str | None:
 def _check_message(message: Any) -> None:
     role = msgspec.convert(message, _Message)["role"]
     msgspec.convert(message, _ROLES.get(role, _Message))
-    for block in content if isinstance(content := message.get("content"), list) else ():
+    content = message.get("content")
+    for block in content if isinstance(content, list) else ():
         msgspec.convert(block, _BLOCKS.get(block["type"], _Typed))
 
 

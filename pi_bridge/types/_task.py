@@ -38,7 +38,8 @@ class Prompt:
 
     @classmethod
     def command(cls, line: object) -> "Prompt":
-        if not (text := check.words("command", line).strip()).startswith("/"):
+        text = check.words("command", line).strip()
+        if not text.startswith("/"):
             raise ValueError('a command must start with a slash, as in "/review src"; send takes plain text')
         return cls(text, [], None, is_command=True)
 

@@ -96,12 +96,14 @@ class Conversation:
         for message in reversed(self.since(1)):
             if message["role"] != "toolResult":
                 break
-            if isinstance(details := message.get("details"), dict) and _ANSWER in details:
+            details = message.get("details")
+            if isinstance(details, dict) and _ANSWER in details:
                 return str(details[_ANSWER])
         return None
 
     async def open(self) -> None:
-        if isinstance(source := self._settings.resume, Path):
+        source = self._settings.resume
+        if isinstance(source, Path):
             await self._resume(source.resolve())
         _live_ids.add(self.id)
         self._claimed = self.id
@@ -159,7 +161,8 @@ class Conversation:
         if not results:
             return
         entry = self.entries[results[-1]]
-        if not text_of(message := entry["message"]).endswith((f"{INTERRUPTED} {_ENDED}", PROCESSES_ENDED)):
+        message = entry["message"]
+        if not text_of(message).endswith((f"{INTERRUPTED} {_ENDED}", PROCESSES_ENDED)):
             content = [*content_of(message), {"type": "text", "text": PROCESSES_ENDED}]
             noted = self.entries[results[-1]] = entry | {"message": message | {"content": content}}
             self._logged = [noted if each is entry else each for each in self._logged]

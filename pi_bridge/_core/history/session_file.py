@@ -96,7 +96,8 @@ class SessionFile:
                 self._replace(entries)
 
     def close(self) -> None:
-        if file := self._file:
+        file = self._file
+        if file:
             self._file = None
             with suppress(OSError):
                 file.close()

@@ -37,7 +37,8 @@ def load(pi_config: str | None = None) -> dict[str, ProviderListing]:
     if pi_config is None:
         with _loading:
             return _built_in(os.environ.get("PI_BRIDGE_PI"))
-    changes = (folder := _folder(pi_config)) / "models.json"
+    folder = _folder(pi_config)
+    changes = folder / "models.json"
     with _loading:
         return _configured(folder, changes.exists() and changes.stat().st_mtime_ns)
 
@@ -70,7 +71,8 @@ def _built_in(_named_pi: str | None) -> dict[str, ProviderListing]:
     script = _script(runtime)
     # The last two arguments only keep the remembered answer from outliving Pi or the script.
     arguments = (script, "catalogue", runtime.pi, "", runtime.pi_version, script.stat().st_mtime_ns)
-    if not (answer := ask(runtime.home, runtime.node, *map(str, arguments))):
+    answer = ask(runtime.home, runtime.node, *map(str, arguments))
+    if not answer:
         raise SetupError(f"Cannot read the catalogue of models from the Pi in {runtime.pi}.")
     return msgspec.json.decode(answer, type=dict[str, ProviderListing])
 

@@ -134,7 +134,8 @@ def variables_of(provider: Provider) -> dict[str, str]:
         else {}
     )
     if provider.name == "google-vertex":
-        if os.path.exists(login := os.path.expanduser(_GCLOUD_LOGIN)):
+        login = os.path.expanduser(_GCLOUD_LOGIN)
+        if os.path.exists(login):
             found.setdefault("GOOGLE_APPLICATION_CREDENTIALS", login)
         if "GOOGLE_APPLICATION_CREDENTIALS" in found:  # the worker has another working folder
             found["GOOGLE_APPLICATION_CREDENTIALS"] = os.path.abspath(found["GOOGLE_APPLICATION_CREDENTIALS"])

@@ -74,11 +74,14 @@ class Continuation:
 
     async def open(self, given: LiveEnvironment | None) -> None:
         """Give the run what was done of it before. Call `close` even if this fails."""
-        if journal_subagent := self._run.records.journal_subagent:
+        journal_subagent = self._run.records.journal_subagent
+        if journal_subagent:
             self._key = journal_subagent(f"{self._key} {self._digest}")
         await self._writer.open(self._key, self._run.records, self._run.elapsed)
-        await self._run.restore(past := self._writer.past)
-        if end := self.stored:
+        past = self._writer.past
+        await self._run.restore(past)
+        end = self.stored
+        if end:
             if end.masks:
                 end.diff = await self._with_secrets(end)
             self._run.text = end.text
@@ -107,7 +110,8 @@ class Continuation:
 
     def repair(self, conversation: Conversation, environment: LiveEnvironment) -> None:
         """Tell the agent what the stop has cost it."""
-        if past := self._writer.past:
+        past = self._writer.past
+        if past:
             still_running = past.start.environment == environment.id and not environment.resumed
             conversation.answer_open_calls(past.results, processes_ended=not still_running)
             if "bash" in self._settings.tools and not still_running:

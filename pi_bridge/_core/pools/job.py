@@ -101,7 +101,8 @@ class PoolJob(Managed):
         conversation = self._session.conversation if self._session else Conversation(self._continued())
         cwd, diff, history = self._cwd, self._diff, self._history
         recoveries = self._recoveries
-        if end := self._continuation and self._continuation.stored:
+        end = self._continuation and self._continuation.stored
+        if end:
             cwd, diff, recoveries = Path(end.cwd) if end.cwd else None, end.diff, end.recoveries
             history = end.history
         return result_of(
@@ -232,7 +233,8 @@ class PoolJob(Managed):
         endpoint = await Endpoint.with_fallbacks(self.settings)
         secrets = self._shared.secrets | secrets_of(self.settings, endpoint)
         environment = self._given.environment if self._given else await self._open_environment(secrets)
-        if continuation := self._continuation:
+        continuation = self._continuation
+        if continuation:
             await continuation.enter(environment)
         session = self._session = WorkerSession(
             self.supervisor.fleet, self._continued(), self._shared.secrets

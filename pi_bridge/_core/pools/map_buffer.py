@@ -97,7 +97,8 @@ class MapBuffer:
         with trio.CancelScope() as self._pull_scope:
             try:
                 for _ in range(self._room):
-                    if not (jobs := await self._pool.context.caller(pull)):
+                    jobs = await self._pool.context.caller(pull)
+                    if not jobs:
                         self._stop_reading()
                         break
                     self._read += 1

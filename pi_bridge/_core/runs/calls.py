@@ -79,7 +79,8 @@ class Calls:
         if final:
             self.answered, self.output = True, arguments  # after a follow-up, the later answer counts
             return {"content": blocks_of("Accepted."), "is_error": False, "final": True}
-        self.running_since.append(began := trio.current_time())
+        began = trio.current_time()
+        self.running_since.append(began)
         try:
             value = await self._caller(partial(self._tools[name].fn, **arguments))
             result = {"content": blocks_of(value), "is_error": False, "final": False}

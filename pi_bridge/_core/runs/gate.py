@@ -65,7 +65,8 @@ class RequestGate:
 
     async def back_off(self, endpoint: Endpoint, throttle: Throttle) -> bool:
         """Wait out the last failure. False when it is final."""
-        if (failure := self.failure) is None:
+        failure = self.failure
+        if failure is None:
             return True
         if failure.kind == "unauthorized" and not self._renewed:
             self._renewed = True
@@ -149,7 +150,8 @@ class RequestGate:
         if response.answered:
             outage.note_answer(since)
             return "answered"
-        if not (failure := self.failure):
+        failure = self.failure
+        if not failure:
             return "other"
         if failure.may_be_outage and outage.expired and self._probing:
             self.failure, self.outlasted = RequestFailure.of_outage(failure), True

@@ -215,7 +215,8 @@ class Run:
         self._turns_ended, self.calls.answered = self.meter.turns, False
         if past and past.answer:
             call = frames.Tool("", FINAL_ANSWER, **past.answer.value, question=0)
-            if (result := await self.calls.perform(call))["is_error"]:
+            result = await self.calls.perform(call)
+            if result["is_error"]:
                 raise JournalError(f"The stored answer no longer fits `output`: {text_of(result)}")
 
     def repair(self, conversation: Conversation, *, processes_ended: bool) -> None:
@@ -292,13 +293,15 @@ class Run:
             case frames.Response():
                 self._end_request(frame)
             case frames.ToolCall():
-                self.emit(call := self.calls.event(frame))
+                call = self.calls.event(frame)
+                self.emit(call)
                 self._running_calls[frame.id] = step_of(call), time.monotonic()
                 self._show_oldest_call()
             case frames.ToolResult():
                 self._running_calls.pop(frame.id, None)
                 self._show_oldest_call()
-                self.emit(result := self.calls.end(frame))
+                result = self.calls.end(frame)
+                self.emit(result)
                 if result.is_error and self.calls.is_final_answer(result.tool_name):
                     self._output_tries += 1
                     self._output_problem = result.content
@@ -378,14 +381,16 @@ class Run:
             self._settle(self._ending)
             return None
         schema = self.request.output.schema if self.request.output else None
-        if not (ending := self._ending):
+        ending = self._ending
+        if not ending:
             if self._sent_back:
                 return frames.Send(self._sent_back, output=schema)
             if self.calls.answered:
                 return frames.Send(output=schema, answered=True)
             if self.request.text is None and not conversation.since(self._first_entry):
                 self._first_entry = conversation.final_answer_at() or self._first_entry
-            if not (said := conversation.since(self._first_entry)):
+            said = conversation.since(self._first_entry)
+            if not said:
                 return frames.Send(self.request.text, self.request.images, schema, self.request.is_command)
             last = said[-1]
             if last["role"] != "assistant" or last["stopReason"] == "toolUse" or not is_whole(last):
@@ -460,7 +465,8 @@ class Run:
         return endpoint.secrets_spec(secrets, self._exchange.channel.masks)
 
     def _may_request(self, frame: frames.Gate) -> bool:
-        if unenforceable := self.meter.unenforceable:
+        unenforceable = self.meter.unenforceable
+        if unenforceable:
             if not frame.summary:
                 self.stop("error", unenforceable)
             return False

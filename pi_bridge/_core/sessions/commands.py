@@ -92,7 +92,8 @@ class CommandRunner:
 
     async def exec(self, command: str, timeout: float | None) -> ExecResult | None:
         """Run a command as the agent's own would run. Returns `None` if it was aborted."""
-        self._execs.add(running := _RunningScript())
+        running = _RunningScript()
+        self._execs.add(running)
         try:
             with running.scope:
                 return await self._environment.exec(command, timeout, self._variables, self._cwd)
@@ -134,7 +135,8 @@ class CommandRunner:
                     status = await backend.execute(
                         frame.text, output, variables=self._variables, cwd=self._cwd
                     )
-                    if refused := self._environment.take_refused():
+                    refused = self._environment.take_refused()
+                    if refused:
                         self._on_refused(refused)
                         await output(explain(refused).encode())
                 else:

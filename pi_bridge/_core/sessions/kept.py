@@ -64,7 +64,8 @@ async def discard(journal: Path, key: str) -> None:
 
 async def _erase(log: SessionLog) -> None:
     """The files go first, since only the log leads to them."""
-    if header := log.header():
+    header = log.header()
+    if header:
         await off_loop((await KeyedFolder.claim(environment_key(header))).remove)
     log.clear()
 

@@ -173,7 +173,8 @@ class Session(Managed):
         return bool(shared and shared.transient and shared.environment.spec.workspace)
 
     async def abort(self) -> None:
-        if run := self._session.run:
+        run = self._session.run
+        if run:
             await self.finish(run)
         else:
             self._session.abort_commands()
@@ -227,12 +228,14 @@ class Session(Managed):
         async with self._changing:
             entries = tuple(self._session.conversation.entries)
             name = await managed.call(partial(managed.environment.checkpoints.save, is_default=False))
-        self.checkpoints.append(checkpoint := Checkpoint(entries, managed.environment, name))
+        checkpoint = Checkpoint(entries, managed.environment, name)
+        self.checkpoints.append(checkpoint)
         return checkpoint
 
     async def rewind(self, checkpoint: Checkpoint) -> None:
         check.instance("checkpoint", checkpoint, Checkpoint)
-        environment = (managed := self._open_environment()).environment
+        managed = self._open_environment()
+        environment = managed.environment
         if not environment.spec.owns_files:
             raise WorkspaceError(
                 f"A session in {environment.backend.cwd} cannot be rewound, since you may have edited "
@@ -307,7 +310,8 @@ class Session(Managed):
         return attrs.evolve(spec, private=not spec.owns_files)
 
     async def _enter(self) -> LiveEnvironment:
-        if shared := self.settings.environment:
+        shared = self.settings.environment
+        if shared:
             self._environment = shared._core
         else:
             self._environment = ManagedEnvironment(self.supervisor, self._own_spec(), transient=True)

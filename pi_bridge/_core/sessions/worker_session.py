@@ -102,12 +102,14 @@ class WorkerSession:
             raise PiError(
                 f"The session did not open in {_OPEN_SECONDS} s. Is an extension or MCP server stuck?"
             )
-        if migrated := described.get("migrated"):
+        migrated = described.get("migrated")
+        if migrated:
             self.conversation.migrate(migrated)
         self.endpoint.thinking = described["thinking"]
 
     async def detach(self) -> None:
-        if lease := self._lease:
+        lease = self._lease
+        if lease:
             self._lease = None
             with trio.CancelScope(shield=True):
                 assert self._commands
@@ -132,7 +134,8 @@ class WorkerSession:
     def admit(self, run: Run) -> None:
         """Refuse what this model cannot do, before anything is paid for."""
         self.endpoint.require_price(run.meter.needs_price)
-        if isinstance(prompt := run.request, Prompt):
+        prompt = run.request
+        if isinstance(prompt, Prompt):
             if prompt.text is None and not self.conversation.since(1):
                 raise ValueError("there is nothing to continue: the conversation is empty")
             if prompt.images and not self.endpoint.images:

@@ -67,7 +67,8 @@ class Spans:
 
     def enter_call(self, call_id: str) -> None:
         """Make a call's span current in this task, so that its tool's spans and sub-agents nest under it."""
-        if spans := self._calls.get(call_id):
+        spans = self._calls.get(call_id)
+        if spans:
             context.attach(trace.set_span_in_context(spans[0]))
 
     def _start_agent(self, run: records.Started, now: int) -> None:

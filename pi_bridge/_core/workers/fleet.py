@@ -184,7 +184,8 @@ class Fleet:
             except BaseException:
                 await _stop(worker)
                 raise
-        if death := worker.death:
+        death = worker.death
+        if death:
             raise SetupError(
                 f"A worker could not start. {death}", exit_status=death.exit_status, stderr=death.stderr
             )

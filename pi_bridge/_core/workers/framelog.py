@@ -17,7 +17,8 @@ class FrameLog:
     """Writes to the program's own structlog set-up, if it has one, and to the file named by PI_BRIDGE_LOG."""
 
     def __init__(self) -> None:
-        self._file = _open(path) if (path := os.environ.get("PI_BRIDGE_LOG")) else None
+        path = os.environ.get("PI_BRIDGE_LOG")
+        self._file = _open(path) if path else None
         self._to_file = _json_lines(self._file) if self._file else None
 
     @property

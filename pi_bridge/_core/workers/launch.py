@@ -63,7 +63,8 @@ def head_start() -> Iterator[None]:
             _early.append(_spawn(find_runtime()))
         yield
     finally:
-        if unused := _take_early():
+        unused = _take_early()
+        if unused:
             with unused.child, unused.frames:
                 unused.child.kill()
             remove(unused.temp)
@@ -118,7 +119,8 @@ def _spawn(runtime: Runtime, *, shared: bool = False) -> Launched:
 def _environment(runtime: Runtime, temp: Path, marks: Marks) -> dict[str, str]:
     """Only what Node needs. Keys and the agents' variables travel in frames, session by session."""
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    if certificates := os.environ.get("SSL_CERT_FILE"):
+    certificates = os.environ.get("SSL_CERT_FILE")
+    if certificates:
         env.setdefault("NODE_EXTRA_CA_CERTS", certificates)
     if any(env.get(name) for name in _PROXIES):
         exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""

@@ -41,7 +41,8 @@ class WorkerProcess:
     async def collect_output(self) -> None:
         while True:
             await trio.lowlevel.wait_readable(self._printed)
-            if not (chunk := self._printed.read(2**16)):
+            chunk = self._printed.read(2**16)
+            if not chunk:
                 return
             self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
 

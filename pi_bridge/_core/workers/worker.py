@@ -114,7 +114,8 @@ class Worker:
             await answered.wait()
         finally:
             del self._awaited[number]
-        if not (reply := replies[0]):
+        reply = replies[0]
+        if not reply:
             assert self.death
             raise copy.copy(self.death)
         if reply.error:
@@ -157,7 +158,8 @@ class Worker:
     def _route(self, frame: frames.Incoming) -> None:
         match frame:
             case frames.Reply():
-                if deliver := self._awaited.get(frame.request):
+                deliver = self._awaited.get(frame.request)
+                if deliver:
                     deliver(frame)
             case frames.Hello():
                 if frame.protocol != frames.VERSION:
@@ -167,7 +169,8 @@ class Worker:
             case frames.Pong():
                 pass
             case _:
-                if channel := self.channels.get(frame.session):
+                channel = self.channels.get(frame.session)
+                if channel:
                     channel.receive(frame)
 
     def _write(self, data: bytes | bytearray) -> int:

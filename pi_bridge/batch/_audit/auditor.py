@@ -110,7 +110,8 @@ class Auditor:
                     async with trio.open_nursery() as nursery:
                         for _ in range(min(config.slots, len(waiting))):
                             nursery.start_soon(self._work, pool, (config.provider, config.model), queue)
-        if missing := tally.total - tally.done:
+        missing = tally.total - tally.done
+        if missing:
             raise RunStoppedError(
                 f"The audit has no label yet for {missing:,} of {plural(tally.total, 'sample')}. "
                 f"{self._stopped or self._last_failure}"

@@ -55,10 +55,12 @@ def load_dataset(source: TaskSource | None, out: Path | None, options: Mapping[s
     if options["skip_unsupported"]:
         wanted = refusing(wanted)
         warnings += [f"Skipped: {line}" for line in _unsupported(wanted)]
-        if not (wanted := [task for task in wanted if not task.unsupported]):
+        wanted = [task for task in wanted if not task.unsupported]
+        if not wanted:
             raise InputError("\n".join([*warnings, "No task is left to run."]))
     selected = take(wanted, first=options["first"], shard=options["shard"])
-    if lines := _unsupported(selected if options["skip_unsupported"] else refusing(selected)):
+    lines = _unsupported(selected if options["skip_unsupported"] else refusing(selected))
+    if lines:
         advice = f"No model was called. {spelled('skip_unsupported=True')} runs the other tasks."
         raise InputError("\n".join(["This run cannot give some tasks what they need.", *lines, advice]))
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
@@ -71,7 +73,8 @@ def _read(
     template = None if options["template"] is None else RowTemplate(options["template"])
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     private: list[str | Path | None] = [path, template.path if template else None]
-    if benchmark := options["benchmark"]:
+    benchmark = options["benchmark"]
+    if benchmark:
         if source is not None and path is None:
             raise InputError(f"With {spelled('benchmark')}, the tasks are a path for it to read, or None.")
         source = _supplied(benchmark, path)

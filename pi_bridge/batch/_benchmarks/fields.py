@@ -108,7 +108,8 @@ def _text_or_number(value: object) -> str:
 
 
 def _id(value: object) -> str:
-    if len(text := _text_or_number(value)) > MAX_ID_CHARACTERS:
+    text = _text_or_number(value)
+    if len(text) > MAX_ID_CHARACTERS:
         raise ValueError(f"longer than {MAX_ID_CHARACTERS} characters")
     return text
 
@@ -161,7 +162,8 @@ def _python(value: object) -> str:
 
 
 def _match(value: object) -> str:
-    if (name := _text(value).strip().lower()) not in MATCHES:
+    name = _text(value).strip().lower()
+    if name not in MATCHES:
         raise ValueError(f"expected one of {', '.join(MATCHES)}, not {name[:40]!r}")
     return name
 
@@ -173,7 +175,8 @@ def _container(value: object) -> dict[str, Any]:
             raise ValueError(f"{expected}, not {value[:40]!r}")
         return {"image": value.strip()}
     arguments = _object(value, expected)
-    if unknown := [name for name in arguments if name not in _CONTAINER_ARGUMENTS]:
+    unknown = [name for name in arguments if name not in _CONTAINER_ARGUMENTS]
+    if unknown:
         raise ValueError(f"{unknown[0]!r} is not one of {', '.join(_CONTAINER_ARGUMENTS)}")
     if ("image" in arguments) == ("build" in arguments) and (
         "image" in arguments or "compose" not in arguments

@@ -31,7 +31,8 @@ def checked_task(task: BatchTask, sources: Sources, private_paths: tuple[str, ..
     if task.container:  # these need not be JSON, so all of Container's arguments are allowed
         del given["container"]
     parsed = parse_fields(given) | ({"container": dict(task.container)} if task.container else {})
-    if not (task_id := parsed.pop("id", "")):
+    task_id = parsed.pop("id", "")
+    if not task_id:
         raise FieldError("id", "missing or empty")
     fields, identity = sources.resolve(parsed)
     metadata = parse_metadata(task.metadata)
@@ -39,7 +40,8 @@ def checked_task(task: BatchTask, sources: Sources, private_paths: tuple[str, ..
     if task.dir:
         private = (*map(os.fspath, task.private_paths), *filter(None, [folder]))
         fields["exclude"] = tuple(dict.fromkeys((*task.exclude, *sources.excluded(fields["dir"], private))))
-    if (parts := task.identity()) is not None:
+    parts = task.identity()
+    if parts is not None:
         identity = _with_digests(parts, sources)
     else:
         identity["code"] = _overridden(task, _SHAPE_THE_WORK)

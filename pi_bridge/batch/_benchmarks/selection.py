@@ -77,7 +77,8 @@ def _with_value(tasks: list[BatchTask], field: str, values: list[str]) -> set[st
         for name in names:
             for text in _texts(task.id if name == "id" else task.metadata.get(name)):
                 holders.setdefault(_plain(text), set()).add(task.id)
-    if missing := [value for value in values if _plain(value) not in holders]:
+    missing = [value for value in values if _plain(value) not in holders]
+    if missing:
         raise InputError(f"--where: no task has {field}={missing[0]}. The values are {_some(holders)}.")
     return {task_id for value in values for task_id in holders[_plain(value)]}
 

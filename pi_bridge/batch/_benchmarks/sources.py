@@ -52,7 +52,8 @@ class Sources:
             fields["exclude"] = self.excluded(fields["dir"])
         if "repo" in given:
             fields["repo"] = self.repository(given["repo"], given.get("commit"))
-        if arguments := given.get("container"):
+        arguments = given.get("container")
+        if arguments:
             if arguments.get("build"):
                 path, digest = self.folder(os.fspath(arguments["build"]), "container")
                 identity["container"], arguments = arguments | {"build": digest}, arguments | {"build": path}

@@ -80,7 +80,8 @@ class BatchConfig:
         if model.api_format is None:
             recorded = None if out is None else recorded_format(out, model)
             model = evolve(model, api_format=recorded or options["default_api_format"])
-        if image := options["image"]:
+        image = options["image"]
+        if image:
             if options["sandbox"]:
                 raise InputError("Give an image or a sandbox, not both: a container is a sandbox.")
             options["sandbox"] = Container(image)
@@ -92,7 +93,8 @@ class BatchConfig:
             found = find_judge(options["judge"], options["judge_provider"], provider, model)
             options["judge_provider"], options["judge"] = found
         config = cls(provider=provider, model=model, options=cast(RunOptions, options), settings=settings)
-        if masks := config.masks():
+        masks = config.masks()
+        if masks:
             settings |= {name: masks.hide(settings[name]) for name in _FREE_TEXT if name in settings}
         return evolve(config, time_limit_given=limits.seconds is not None)
 
@@ -155,7 +157,8 @@ class BatchConfig:
     def with_secrets(self) -> "BatchConfig":
         """Read the key and the passed variables from this process's environment."""
         provider = self.provider
-        if (variable := self.options["api_key_env"]) is not None:
+        variable = self.options["api_key_env"]
+        if variable is not None:
             provider = evolve(provider, api_key=_read_key(variable))
         passed = {name: _read_passed(name) for name in self.options["pass_env"]}
         env = {**passed, **(self.options["env"] or {})}
@@ -176,7 +179,8 @@ class BatchConfig:
                 f"A key, header or query is not sent to Dask workers unless you pass {consent}. "
                 f"Or name the variable that holds the key on each worker, with {spelled('api_key_env')}."
             )
-        if isinstance(judge := self.options["judge_provider"], Provider) and holds_secrets(judge):
+        judge = self.options["judge_provider"]
+        if isinstance(judge, Provider) and holds_secrets(judge):
             raise InputError(f"The judge's key is not sent to Dask workers unless you pass {consent}.")
         if self.options["secrets"]:
             raise InputError(
@@ -194,7 +198,8 @@ class BatchConfig:
         """The keywords of `open_pool` on this machine, where commands get a minimal environment."""
         options: dict[str, Any] = {name: value for name, value in self.options.items() if name in _FOR_POOL}
         options["env"] = self.variables(minimal=not self.has_containers)
-        if agents := self.options["concurrency"]:
+        agents = self.options["concurrency"]
+        if agents:
             workers = max(min(agents, _cores()), math.ceil(agents / MOST_AGENTS_PER_WORKER))
             options |= {"workers": workers, "sessions_per_worker": math.ceil(agents / workers)}
         return options
@@ -248,7 +253,8 @@ def _record(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_key(name: str) -> str:
-    if key := os.environ.get(name, "").strip():
+    key = os.environ.get(name, "").strip()
+    if key:
         return key
     if re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
         raise InputError(

@@ -19,7 +19,8 @@ def find_judge(
         judge = rest
     elif rest and not _serves(provider, judge):
         with suppress(ValueError):  # many servers have a slash in their own names
-            if models.resolve(other := Provider.named(name), rest).has_key or provider.name:
+            other = Provider.named(name)
+            if models.resolve(other, rest).has_key or provider.name:
                 return other, Model(rest)
     if provider.name and _serves(provider, judge):
         return None, Model(judge)

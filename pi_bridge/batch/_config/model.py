@@ -65,7 +65,8 @@ def with_key_from_here(provider: Provider, model: Model) -> Provider:
     if not provider.name or provider.api_key or provider.pi_config is not None:
         return provider
     for variable in models.resolve(provider, model).key_variables:
-        if not (key := os.environ.get(variable, "").strip()):
+        key = os.environ.get(variable, "").strip()
+        if not key:
             continue
         if variable == "ANTHROPIC_AUTH_TOKEN":  # Anthropic takes this one in another header
             return evolve(

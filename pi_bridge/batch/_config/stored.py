@@ -20,7 +20,8 @@ def config_for_scoring(manifest: Manifest, given: Mapping[str, Any]) -> tuple[Ba
     """The config, and notes on what could not be taken from the run."""
     settings, operation, notes = manifest.settings, manifest.operation, []
     options = {name: settings[name] for name in _REUSED if settings.get(name) is not None}
-    if template := settings.get("template"):
+    template = settings.get("template")
+    if template:
         path = operation.get("template_path")
         options["template"] = path if path and os.path.exists(path) else template
     if settings.get("python_check") and "check" not in given:
@@ -28,10 +29,13 @@ def config_for_scoring(manifest: Manifest, given: Mapping[str, Any]) -> tuple[Ba
             f"A Python check graded this run. Give it again as {spelled('check')}, "
             "or drop it with batch.score(..., check=None)."
         )
-    if (benchmark := settings.get("benchmark")) and "benchmark" not in given:
+    benchmark = settings.get("benchmark")
+    if benchmark and "benchmark" not in given:
         raise InputError(f"This run's tasks came from {benchmark}. Give it again as {spelled('benchmark')}.")
-    if (names := settings.get("secrets")) and "secrets" not in given:
-        if unset := [name for name in names if not os.environ.get(name)]:
+    names = settings.get("secrets")
+    if names and "secrets" not in given:
+        unset = [name for name in names if not os.environ.get(name)]
+        if unset:
             raise InputError(
                 f"This run's commands got the secret {unset[0]}, whose value is not stored. "
                 f"Set that variable, or give {spelled('secrets', '--secret')}."

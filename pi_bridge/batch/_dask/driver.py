@@ -165,7 +165,8 @@ class Cluster:
 
         job, lost = await trio.to_thread.run_sync(self._able_to_travel, job), 0
         for _ in range(MAX_SUBMISSIONS):
-            if not (worker := await self._worker_for(job)):
+            worker = await self._worker_for(job)
+            if not worker:
                 return
             outcome = None
             if worker in self._workers.addresses:
@@ -197,7 +198,8 @@ class Cluster:
         if isinstance(sandbox, Container) and (sandbox.build or sandbox.compose) and not job.task.container:
             own = asdict(sandbox, recurse=False)  # so that its folders travel
             job = evolve(job, task=evolve(job.task, container=own))
-        if not (state := job.state):
+        state = job.state
+        if not state:
             return job
         if state.environment:  # it was paused on this machine, and only its check is left
             self._store.remove_environments([job.key])
@@ -297,7 +299,8 @@ class Cluster:
 
         After an abort the worker may still have the work, so the state is kept.
         """
-        if not (state := job.state):
+        state = job.state
+        if not state:
             return unscored(job, ABORTED, None)
         work = self._store.so_far(state)
         if self._aborted.is_set():
@@ -331,7 +334,8 @@ class Cluster:
         states = {state.record.rollout: state for state in self._store.states()}
         for report in self._workers.reports:
             for record in (*report.paused, *report.finished):
-                if not (state := states.get(record.rollout)):
+                state = states.get(record.rollout)
+                if not state:
                     continue
                 known = self._progress.paused[record.key]
                 if record.turns > known.turns or (record.cost or 0) > (known.cost or 0):

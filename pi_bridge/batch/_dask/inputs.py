@@ -136,7 +136,8 @@ class Inbox(_InputCopies):
 
     async def _remove(self, source: InputSource) -> None:
         # It is moved away at once, since a task may ask for this source again meanwhile.
-        if (place := self._place_of(source).parent).exists():
+        place = self._place_of(source).parent
+        if place.exists():
             doomed = place.rename(tempfile.mkdtemp(dir=self._folder))
             await trio.to_thread.run_sync(archives.remove, doomed)
 

@@ -72,7 +72,8 @@ class WorkerRunner:
             started: Future[Future[object] | None] = Future()
             if worker != self._worker.id or not self._soon(partial(self._start, job, parcels, started)):
                 return None
-            outcome = (answer := started.result()) and answer.result()
+            answer = started.result()
+            outcome = answer and answer.result()
             return seal(outcome) if outcome else None
         except Exception as error:
             return seal(TaskFailure(str(error) or repr(error)))
@@ -192,7 +193,8 @@ class WorkerRunner:
             return True
         if not answer:
             return False
-        if (left := answer["dollars_left"]) is not None:
+        left = answer["dollars_left"]
+        if left is not None:
             self._has_budget, self._budget_is_spent = True, left < 1e-9
             trials.allow(spent + left)
         if answer["unwanted"]:

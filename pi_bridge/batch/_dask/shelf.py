@@ -77,7 +77,8 @@ class Shelf:
     def finish(self, rollout: str) -> None:
         """Remove the state and the logs of a trial that does not go on."""
         with self._changing:
-            if key := self._begun.pop(rollout, None):
+            key = self._begun.pop(rollout, None)
+            if key:
                 self.store.forget(key)
 
     def discard(self, rollouts: list[str]) -> None:
@@ -96,7 +97,8 @@ class Shelf:
 
     def _give_up(self, rollout: str) -> None:
         self.paused.pop(rollout, None)
-        if key := self._begun.pop(rollout, None):
+        key = self._begun.pop(rollout, None)
+        if key:
             self.store.remove_environments([key])
             self.store.forget(key)
 

@@ -85,7 +85,8 @@ def export(
             f"Patches that have masks in the place of secrets: {masked:,}. Put the secrets back to use them."
         )
     for each in runs:
-        if missing := each.summary.missing:
+        missing = each.summary.missing
+        if missing:
             whose = f"{each.name}'s" if len(runs) > 1 else "the run's"
             logging.getLogger("pi_bridge").warning(
                 f"The export lacks {missing:,} of {whose} {missing + len(each.results):,} samples, "

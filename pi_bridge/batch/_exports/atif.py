@@ -74,7 +74,8 @@ def _steps(artefacts: Artefacts) -> list[Json]:
         if message["role"] == "user":
             steps.append({"source": "user", "message": message["content"]})
         elif message["role"] == "assistant":
-            steps.append(step := _agent_step(message, next(turns, None)))
+            step = _agent_step(message, next(turns, None))
+            steps.append(step)
             callers.update((call["tool_call_id"], step) for call in step.get("tool_calls", ()))
         elif caller := callers.get(message["tool_call_id"]):
             result = {"source_call_id": message["tool_call_id"], "content": message["content"]}

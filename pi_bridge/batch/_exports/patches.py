@@ -19,7 +19,8 @@ def export_patches(run: Results, records: Sequence[Record], to: Path) -> list[Pa
     paths: list[Path] = []
     written: set[str] = set()
     for record in records:
-        if (diff := run.artefacts(record).diff) is not None:
+        diff = run.artefacts(record).diff
+        if diff is not None:
             further = f".sample{record.sample}" if record.id in written else ""
             written.add(record.id)
             paths.append(to / f"{names[record.id]}{further}.patch")

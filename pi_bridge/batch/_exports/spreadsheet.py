@@ -76,6 +76,7 @@ def _cell(value: object) -> object:
     if value is None or type(value) in (int, float):
         return value
     text = (value if isinstance(value, str) else to_json(value).decode()).replace("\0", "\ufffd")
-    if len(units := text.encode("utf-16-le")) > 2 * MAX_CELL_CHARACTERS:  # Excel counts in UTF-16
+    units = text.encode("utf-16-le")
+    if len(units) > 2 * MAX_CELL_CHARACTERS:  # Excel counts in UTF-16
         text = units[: 2 * MAX_CELL_CHARACTERS].decode("utf-16-le", "ignore") + " [cut short]"
     return f"'{text}" if _FORMULA.match(text) else text

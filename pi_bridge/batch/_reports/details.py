@@ -123,7 +123,8 @@ def _check(record: Record, output: str | None) -> Iterator[Piece]:
         )
     yield from _scores(record)
     more = dict(record.details)
-    if rubric := more.pop("rubric", None):
+    rubric = more.pop("rubric", None)
+    if rubric:
         yield Piece("note", "Rubric", as_text(rubric))
     if record.check_timed_out:
         yield Piece("error", "Timed out", output or "")

@@ -42,7 +42,8 @@ def left_unfinished(run: Results, budget: float | None) -> str:
 
 
 def _why_cut_off(folder: RunFolder) -> str | None:
-    if not (status := last_status(folder.path)):
+    status = last_status(folder.path)
+    if not status:
         return None
     if status.stopped is None:
         return f"The run was killed, or its machine went down. What has finished is kept.\n{_RESUME}"

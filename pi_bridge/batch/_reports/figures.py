@@ -60,7 +60,8 @@ def score_names(summaries: Sequence[Summary]) -> list[str]:
 
 def rate(summary: Summary) -> str:
     """Return the pass rate with its interval, and with its bounds if they differ."""
-    parts = [f"bounds {span}"] if (span := bounds(summary)) else []
+    span = bounds(summary)
+    parts = [f"bounds {span}"] if span else []
     if summary.pass_rate is not None and summary.interval is not None:
         parts.insert(0, f"{percent(summary.pass_rate)} ({' to '.join(map(percent, summary.interval))})")
     if summary.flagged and summary.unflagged_pass_rate is not None:
@@ -74,7 +75,8 @@ def bounds(summary: Summary) -> str:
 
 
 def score(summary: Summary, name: str) -> str:
-    if (estimate := summary.scores.get(name)) is None:
+    estimate = summary.scores.get(name)
+    if estimate is None:
         return ""
     interval = f" ({' to '.join(map(number, estimate.interval))})" if estimate.interval else ""
     part = (
@@ -171,7 +173,8 @@ def _figures(run: Results, ks: list[int], attempts: int, names: list[str]) -> di
 def _cost(run: Results) -> str:
     summary, kept = run.summary, {record.rollout for record in run.paused}
     parts = [dollars(summary.cost)]
-    if lost := sum(error.usage.cost or 0.0 for error in run.errors if error.rollout not in kept):
+    lost = sum(error.usage.cost or 0.0 for error in run.errors if error.rollout not in kept)
+    if lost:
         parts.append(f"{dollars(lost)} of it on errors")
     if summary.paused_usage.cost:
         parts.append(f"{dollars(summary.paused_usage.cost)} of it on unfinished samples")

@@ -15,7 +15,8 @@ _ROUNDING = 1e-12
 def runs_under(runs: Sequence[Results], least: float) -> Iterator[str]:
     """Say which runs may have a lower pass rate. A sample without a verdict counts as a failure."""
     for run in runs:
-        if (bounds := run.summary.pass_rate_bounds) is None:
+        bounds = run.summary.pass_rate_bounds
+        if bounds is None:
             yield f"{run.name} has no pass rate, since none of its samples has a verdict."
         elif bounds[0] < least - _ROUNDING:
             counting = " if the samples without a verdict fail" if bounds[0] != bounds[1] else ""

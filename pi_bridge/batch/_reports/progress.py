@@ -58,7 +58,8 @@ class Tally:
             parts.append(plural(self.errors, "error"))
         if self.running:
             parts.append(f"{self.running:,} running")
-        if cost := self.cost + self.running_cost:
+        cost = self.cost + self.running_cost
+        if cost:
             parts.append(dollars(cost))
         if self._tries and (left := self.total - self.done - self.errors) > 0:
             seconds = (time.monotonic() - self._since) / self._tries * left
@@ -121,7 +122,8 @@ class Progress:
 
     def _summary(self) -> tuple[int, int, str]:
         tally, lines = self.tally, [str(self.tally)]
-        if status := tally.status:
+        status = tally.status
+        if status:
             lines += [_one_line(status.waiting)] if status.waiting else []
             lines += [line.plain for line in _agents(status.running, MAX_AGENTS_SHOWN)]
         return tally.done + tally.errors, tally.total, "\n".join(lines)
@@ -130,7 +132,8 @@ class Progress:
         line = Table.grid(padding=(0, 1))
         bar = ProgressBar(total=self.tally.total, completed=self.tally.done + self.tally.errors, width=16)
         line.add_row(bar, Text(str(self.tally), no_wrap=True))
-        if (status := self.tally.status) is None or self._console is None:
+        status = self.tally.status
+        if status is None or self._console is None:
             return line
         waiting = [Text(f"Waiting: {_one_line(status.waiting, 120)}", "yellow")] if status.waiting else []
         return Group(
@@ -148,7 +151,8 @@ def _agents(running: list[Activity], room: int) -> Iterator[Text]:
         yield Text.assemble(
             f"  {name:{width}}", (facts, "dim"), _one_line(each.step), no_wrap=True, overflow="ellipsis"
         )
-    if rest := len(running) - len(names):
+    rest = len(running) - len(names)
+    if rest:
         yield Text(f"  and {rest:,} more", "dim")
 
 

@@ -116,7 +116,8 @@ def load_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Results]:
     runs: list[list[_Part]] = []
     for path in {os.path.realpath(folder): folder for folder in folders}.values():
         part = _Part(path)
-        if run := next((run for run in runs if all(map(part.completes, run))), None):
+        run = next((run for run in runs if all(map(part.completes, run))), None)
+        if run:
             run.append(part)
         else:
             runs.append([part])

@@ -68,7 +68,8 @@ def _comparison(runs: Sequence[Results]) -> Iterator[Table | TextLine]:
         yield TextLine(f"{figures.gain_interval(each)}, {figures.significance(each)}", "detail")
         tasks = plural(each.tasks, "task")
         yield TextLine(f"better on {each.wins:,} and worse on {each.losses:,} of {tasks}", "detail")
-        if bounds := figures.gain_bounds(each):
+        bounds = figures.gain_bounds(each)
+        if bounds:
             yield TextLine(f"{bounds} of pass rate, depending on the samples without a verdict", "detail")
     found = differences(runs)
     yield TextLine(found.headline)
@@ -80,7 +81,8 @@ def _comparison(runs: Sequence[Results]) -> Iterator[Table | TextLine]:
     }
     if shown:
         yield Table("Task", list(shown.items()))
-    if rest := len(found.tasks) - len(shown):
+    rest = len(found.tasks) - len(shown)
+    if rest:
         yield TextLine(f"... and {rest:,} more, which --json and --html list.")
 
 

@@ -34,7 +34,8 @@ def transcript(artefacts: Artefacts) -> Iterator[Piece]:
             kind, title = ("error", "failed") if message["is_error"] else ("output", "result")
             yield Piece(kind, f"{message['tool_name']} {title}", message["content"])
         else:
-            if turn := next(turns, None):
+            turn = next(turns, None)
+            if turn:
                 yield _turn(*turn)
             yield from _blocks(message["content"])
 

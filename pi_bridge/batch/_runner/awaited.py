@@ -106,7 +106,8 @@ class _Records(AsyncIterator[Record]):
             for future in set(self._window.unfinished) - self._watched:
                 self._watched.add(future)
                 future.add_done_callback(lambda _: self._wake())
-            if finished := self._window.take():
+            finished = self._window.take()
+            if finished:
                 self._watched.discard(finished)
                 return finished.result()
             await changed.wait()

@@ -263,7 +263,8 @@ class Runner:
         def records() -> Generator[Record, None, None]:
             try:
                 while window.fill(lambda task: self._thread.submit(task, sample, provider, model)):
-                    if finished := window.take():
+                    finished = window.take()
+                    if finished:
                         yield finished.result()
                     else:
                         _wait(window.unfinished)

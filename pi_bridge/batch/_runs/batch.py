@@ -139,7 +139,8 @@ class Batch:
         again = []
         for tasks in by_image(self.tasks):
             for sample, task in product(range(self._samples), tasks):
-                if (key := (task.id, sample)) in recorded.done or key in paused:
+                key = (task.id, sample)
+                if key in recorded.done or key in paused:
                     continue
                 if key in recorded.errors and key not in recorded.outdated:
                     again.append(Sample(task, sample))
@@ -169,17 +170,20 @@ class Batch:
 
     def _notices(self, recorded: Recorded, changes: list[str]) -> list[str]:
         lines = list(self._warnings)
-        if going_on := len(recorded.paused.keys() - recorded.outdated.keys()):
+        going_on = len(recorded.paused.keys() - recorded.outdated.keys())
+        if going_on:
             lines.append(f"Paused samples, which go on first: {going_on:,}.")
         for reason, number in Counter(recorded.outdated.values()).items():
             lines.append(f"Paused samples that start again: {number:,}. {reason}")
-        if judge := self.config.judge:
+        judge = self.config.judge
+        if judge:
             lines.append(f"The judge is {judge[1].name}, at {judge[0].name or judge[0].base_url}.")
         elif rubrics := sum(bool(task.rubric) for task in self.tasks):
             lines.append(
                 f"Without {spelled('judge')}, the `rubric` of {_count(rubrics, 'task')} is not graded."
             )
-        if unchecked := sum(not is_checked(task, self.config) for task in self.tasks):
+        unchecked = sum(not is_checked(task, self.config) for task in self.tasks)
+        if unchecked:
             lines.append(
                 f"No `check` or `expect` on {_count(unchecked, 'task')}: results are kept, not graded."
             )

@@ -112,7 +112,8 @@ class Recorder:
     async def _store(self, outcome: TrialResult) -> None:
         if outcome.record.stop_reason == outcomes.ABORTED and not outcome.record.has_work:
             return
-        if record := await trio.to_thread.run_sync(self._writer.add, outcome, limiter=self._one_at_a_time):
+        record = await trio.to_thread.run_sync(self._writer.add, outcome, limiter=self._one_at_a_time)
+        if record:
             self._unrecorded[outcome.record.key] = 0.0  # on Dask, another trial of it may follow
             self._count_running()
             self._progress.tally.cost = self._writer.progress.cost

@@ -82,7 +82,8 @@ class Rescoring:
                         open_replayer(self._config) if self._replays else nullcontext() as self._replayer,
                         open_trials(self._config, agents=asks_model) as self._executor,
                     ):
-                        if budget := self._config.options["budget"]:
+                        budget = self._config.options["budget"]
+                        if budget:
                             self._executor.allow(budget - sum(each.cost or 0 for each in contents.charged))
                         self._feeder, self._writing = Feeder(self._executor), trio.CapacityLimiter(1)
                         jobs = (Sample(self._tasks[task_id], sample) for task_id, sample in records)
@@ -99,7 +100,8 @@ class Rescoring:
                 raise RunFolderError(
                     f"{self._folder.path} has a result for {record.id!r}, and no row has that id."
                 )
-            if fields := sorted(set(changes(record, now)) - CHECK_PARTS):
+            fields = sorted(set(changes(record, now)) - CHECK_PARTS)
+            if fields:
                 raise RunFolderError(
                     f"Task {record.id!r} differs from the one that its agent got, in {', '.join(fields)}. "
                     "Only its checks may change."
@@ -111,7 +113,8 @@ class Rescoring:
             artefacts = await trio.to_thread.run_sync(self._folder.artefacts, record)
         except RunFolderError as damage:
             return await self._store(_left(record, str(damage)))
-        if obstacle := self._obstacle(task, record, artefacts):
+        obstacle = self._obstacle(task, record, artefacts)
+        if obstacle:
             return await self._store(_left(evolve(record, task_fingerprint=task.fingerprint), obstacle))
         files = self._folder.path / artefact_folder(record, scored=True) / FILES
         replayer = self._replayer if needs_files(task, self._config) else None

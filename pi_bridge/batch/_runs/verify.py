@@ -76,7 +76,8 @@ class Verifier:
         found: dict[tuple[str, int], Problem] = {}
 
         async def handle(job: Sample) -> None:
-            if problem := _problem(job, await executor.outcome(job)):
+            problem = _problem(job, await executor.outcome(job))
+            if problem:
                 found[job.key] = problem
 
         for warning in self._dataset.warnings:
@@ -121,7 +122,8 @@ async def try_references(tasks: Sequence[BatchTask], config: BatchConfig, execut
         await Feeder(executor).run([job], handle)
         if problems[-1] is None:
             return
-    if failed := list(filter(None, problems)):
+    failed = list(filter(None, problems))
+    if failed:
         raise InputError(
             f"The reference solutions of {', '.join(repr(each.id) for each in failed)} fail here, "
             "so any agent would. No model was called. "

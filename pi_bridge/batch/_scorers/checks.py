@@ -44,7 +44,8 @@ async def run_checks(
         await work.env.upload(task.check_files)
     if task.expect:
         scores.append(await match_answer(match_of(task, config), task.expect, work.answer))
-    if callable(check := config.options["check"]):
+    check = config.options["check"]
+    if callable(check):
         scores.append(await call_check(check, work, result(), agents))
     return scores
 

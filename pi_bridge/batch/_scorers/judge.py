@@ -84,7 +84,8 @@ async def ask_judge(
 
 
 def _shortened(text: str) -> str:
-    if (excess := len(text) - MAX_CHARACTERS) <= 0:
+    excess = len(text) - MAX_CHARACTERS
+    if excess <= 0:
         return text
     half = MAX_CHARACTERS // 2
     return f"{text[:half]}\n[{excess:,} characters are left out]\n{text[-half:]}"

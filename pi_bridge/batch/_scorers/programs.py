@@ -29,10 +29,12 @@ _MISSING_IN_PYTHON = re.compile(
 def missing_in(output: str) -> str | None:
     """The program, named without a path, that the last lines of a failed check say is missing."""
     lines = output.strip().splitlines()
-    if found := _MISSING_IN_PYTHON.search("\n".join(lines[-LAST_LINES - 2 :])):
+    found = _MISSING_IN_PYTHON.search("\n".join(lines[-LAST_LINES - 2 :]))
+    if found:
         return found[1]
     for line in reversed(lines[-LAST_LINES:]):
-        if found := _MISSING.search(line[-1000:].strip()):
+        found = _MISSING.search(line[-1000:].strip())
+        if found:
             return found[found.lastindex or 0]
     return None
 

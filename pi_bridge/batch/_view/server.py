@@ -76,7 +76,8 @@ def _application(watcher: FolderWatcher, token: str) -> Starlette:
         return to_json(watcher.details(int(query["run"]), query["id"], int(query["sample"])))
 
     def search(query: QueryParams) -> bytes:
-        if len(rows := query["rows"].split(",")) > MAX_SEARCHED:
+        rows = query["rows"].split(",")
+        if len(rows) > MAX_SEARCHED:
             raise ValueError("too many rows")
         return to_json(watcher.search(query["words"].split("\n"), map(int, rows)))
 

@@ -43,7 +43,8 @@ class _Reading(NamedTuple):
     """The version that last changed each sample."""
 
     def row(self, index: int) -> bytes:
-        return row(index, sample) if (sample := self.samples[index]) else b"[%d]" % index
+        sample = self.samples[index]
+        return row(index, sample) if sample else b"[%d]" % index
 
 
 class FolderWatcher:

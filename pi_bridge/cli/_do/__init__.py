@@ -110,7 +110,8 @@ def _present(pending: set[Future[Outcome | None]], job: DoJob, presenter: Presen
     def present_all() -> None:
         for future in as_completed(set(pending)):
             pending.remove(future)
-            if outcome := future.result():
+            outcome = future.result()
+            if outcome:
                 presenter.present(outcome)
 
     try:

@@ -45,7 +45,8 @@ def check_new_branch(places: Iterable[Location], name: str) -> None:
         for other in _git(place.root, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split():
             if f"{other}/".startswith(f"{name}/") or name.startswith(f"{other}/"):
                 raise InputError(f"--branch: {place.name} has a branch {other} already. Name a new one.")
-        if (first := taken.setdefault(repository, place.name)) != place.name:
+        first = taken.setdefault(repository, place.name)
+        if first != place.name:
             raise InputError(f"--branch: {first} and {place.name} are in one repository, and need two names.")
 
 

@@ -194,7 +194,8 @@ class Container(Sandbox):
         if (self.image and self.build) or not (self.image or self.build or self.compose):
             raise ValueError("a container needs either an image or a folder to build, or a compose file")
         for name in ("dynamic_network", "entrypoint"):
-            if not isinstance(value := getattr(self, name), bool):
+            value = getattr(self, name)
+            if not isinstance(value, bool):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
 
     @property

@@ -67,7 +67,8 @@ class ContainerBackend(ExecBackend):
         for service in self._services.values():
             await service.stop(keep=keep)
         await super().stop(keep=keep)
-        if lifetime := self._lifetime:
+        lifetime = self._lifetime
+        if lifetime:
             self._lifetime = None
             await self._network.close()
             try:
@@ -139,7 +140,8 @@ class ContainerBackend(ExecBackend):
 
     async def program(self, name: str, host_path: Path) -> str:
         """Returns "" if neither the image's nor this machine's runs, and the tools do without."""
-        if (key := (self._record.image, host_path)) not in _cannot_run:
+        key = (self._record.image, host_path)
+        if key not in _cannot_run:
             with suppress(SetupError):
                 return await super().program(name, host_path)
             _cannot_run.add(key)

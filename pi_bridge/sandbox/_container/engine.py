@@ -131,14 +131,16 @@ async def in_thread(work: Callable[[], T]) -> T:
 def find_engine(name: str | None = None) -> Engine:
     """The engine of this name or path; by default the first of Docker and Podman that answers."""
     name = name or os.environ.get(VARIABLE)
-    if not (programs := _installed(name)):
+    programs = _installed(name)
+    if not programs:
         missing = f"{name!r} is not a program on PATH" if name else "neither docker nor podman is on PATH"
         raise SetupError(
             f"A container needs Docker or Podman, and {missing}. Install one, for instance with "
             "`apt install podman` or Docker Desktop, or give its path as `engine`."
         )
     with holding(_finding):
-        if (key := (programs, _settings())) not in _found:
+        key = (programs, _settings())
+        if key not in _found:
             _found[key] = _first_to_answer(programs)
         return _found[key]
 
@@ -188,7 +190,8 @@ def _probe(program: str) -> Engine:
     engine = Engine(program, dict(os.environ), _settings())
     try:
         info = dict(json.loads(engine("info", "--format", "{{json .}}")))
-        if errors := info.get("ServerErrors"):
+        errors = info.get("ServerErrors")
+        if errors:
             raise EngineError("\n".join(errors))
     except (EngineError, ValueError, TypeError) as error:
         fix = (
@@ -299,7 +302,8 @@ class _OutputFile:
 
     def follow(self) -> None:
         while self._progress and (text := os.pread(self._descriptor, 2**16, self._offset)):
-            if not (whole := text[: text.rfind(b"\n") + 1]) and len(text) < 2**16:
+            whole = text[: text.rfind(b"\n") + 1]
+            if not whole and len(text) < 2**16:
                 return
             self._offset += len(whole or text)
             for line in filter(str.strip, whole.decode(errors="replace").splitlines()):

@@ -71,7 +71,8 @@ def get(
 ) -> tuple[Image, str | None]:
     """The image, and its name if this call had to pull or build it."""
     name, options = name_of(source), _options(source)
-    if folder := source.folder:
+    folder = source.folder
+    if folder:
         # Podman's own format drops a SHELL instruction.
         options += ["--force-rm", "--tag", name, *(["--format=docker"] if engine.is_podman else [])]
         recipe = source.recipe or context.recipe(folder) or folder / "Dockerfile"
@@ -103,7 +104,8 @@ def find(engine: Engine, name: str, platform: str | None) -> Image | None:
 
 def remove(engine: Engine, name: str, image_id: str, timeout: float) -> None:
     """Take the name away, unless it now stands for another image. With its last name, an image goes."""
-    if (image := _inspect(engine, name)) and image.id == image_id:
+    image = _inspect(engine, name)
+    if image and image.id == image_id:
         engine("rmi", "--", name, timeout=timeout)
     for (its_engine, its_name, _), slot in list(_slots.items()):
         if (its_engine, its_name) == (engine, name):
@@ -163,12 +165,14 @@ def _get(
             raise type(slot.failure)(str(slot.failure))
         try:
             with _only_process(name):
-                if image := present():
+                image = present()
+                if image:
                     slot.image = image
                     return image, None
                 with _announced(action, progress) as report:
                     _patiently(partial(engine, *command, timeout=timeout, progress=report), progress or _say)
-            if not (image := _inspect(engine, name)):
+            image = _inspect(engine, name)
+            if not image:
                 raise EngineError(f"{engine.name} reported success, but does not have it.")
         except EngineError as error:
             engine.check()

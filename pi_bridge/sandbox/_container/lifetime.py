@@ -46,6 +46,7 @@ class Lifetime:
 
 def _reap(engine: Engine, ending: Sequence[str], lock: Path, token: bytes) -> None:
     """End the container after any command that is still making it, unless another process has taken it."""
-    if claim := Claim.inherit(lock, token):
+    claim = Claim.inherit(lock, token)
+    if claim:
         with claim:
             engine.complete(ending, claim.descriptor, ANSWER_SECONDS)

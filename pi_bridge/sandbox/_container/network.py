@@ -117,7 +117,8 @@ class Network:
 
     async def close(self) -> None:
         """End the proxy, and every connection through it."""
-        if tunnel := self._tunnel:
+        tunnel = self._tunnel
+        if tunnel:
             self._tunnel = None
             await tunnel.close()
 

@@ -72,7 +72,8 @@ def remove_unused(engine: Engine, *, paused: bool) -> list[str]:
     try:
         kept, running = _listed(engine, f"label={KEPT_LABEL}"), _listed(engine, "status=running")
         for name in sorted(_listed(engine) | _with_networks_or_volumes(engine)):
-            if not (unused := Claim.take(lock_file(name))):
+            unused = Claim.take(lock_file(name))
+            if not unused:
                 continue
             with unused:
                 keep = name in kept and not paused
@@ -83,7 +84,8 @@ def remove_unused(engine: Engine, *, paused: bool) -> list[str]:
     except EngineError as error:
         raise SetupError(f"Cannot clean up {engine.name}'s containers: {error}") from None
     for path in _folder().glob("*.lock"):
-        if unused := Claim.take(path):
+        unused = Claim.take(path)
+        if unused:
             unused.release()
     return removed
 

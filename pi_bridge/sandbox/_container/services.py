@@ -44,7 +44,8 @@ class Starter:
             while waiting := [
                 name for name in self._services if self._states.get(name) not in (_READY, _DONE)
             ]:
-                if due := [name for name in waiting if self._is_due(name)]:
+                due = [name for name in waiting if self._is_due(name)]
+                if due:
                     await self._lifetime.run(["start", *(self._services[name].container for name in due)])
                     self._states |= dict.fromkeys(due, _STARTING)
                     self._started_at |= dict.fromkeys(due, trio.current_time())

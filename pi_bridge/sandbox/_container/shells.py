@@ -27,8 +27,10 @@ class ExecBackend(ShellBackend):
         super().__init__(context)
         self.temp = "/tmp"
         # An engine that is asked for hundreds of containers at once answers for none in time.
-        if not (limiter := _limiters.get()):
-            _limiters.set(limiter := trio.CapacityLimiter(2 + 2 * (os.cpu_count() or 1)))
+        limiter = _limiters.get()
+        if not limiter:
+            limiter = trio.CapacityLimiter(2 + 2 * (os.cpu_count() or 1))
+            _limiters.set(limiter)
         self.connecting = limiter
 
     async def connect(self, user: str | None) -> ShellConnection:

@@ -109,7 +109,8 @@ class ImageStore:
             own = list(self._own(engine).values())
             candidates = list(self._seen[engine])[::-1][:_IMAGES_PROBED]
         for image in candidates:
-            if disk := _disk(engine, image):
+            disk = _disk(engine, image)
+            if disk:
                 size, free = disk
                 return Room(free, min(size, free + sum(each.size for each in own)))
         return None

@@ -42,7 +42,8 @@ def serve(requests: _socket.socket) -> None:
         if not request:
             return
         caller = _socket.socket(fileno=int.from_bytes(passed[0][2], sys.byteorder))
-        if child := os.fork():
+        child = os.fork()
+        if child:
             caller.close()
             os.waitpid(child, 0)
             continue

@@ -118,7 +118,8 @@ class Proxy:
                 await _pass_tunnel_request(head, server, client)
             else:
                 await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
-            if early := http.trailing_data[0]:
+            early = http.trailing_data[0]
+            if early:
                 await server.send_all(early)
             await _splice(client, server)
 

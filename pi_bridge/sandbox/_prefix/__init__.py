@@ -31,7 +31,8 @@ def _command(given: Iterable[StrPath]) -> tuple[str, ...]:
 def _cwd(given: StrPath | None) -> str | None:
     if given is None:
         return None
-    if not (folder := _word("cwd", given)).startswith("/"):
+    folder = _word("cwd", given)
+    if not folder.startswith("/"):
         raise ValueError(f"cwd must be an absolute path inside the sandbox, not {folder!r}")
     return folder
 

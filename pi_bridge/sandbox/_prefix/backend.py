@@ -38,7 +38,8 @@ class PrefixBackend(ShellBackend):
         self.connecting = _limiters.setdefault(destination, trio.CapacityLimiter(_CONNECTING_AT_ONCE))
 
     async def start(self) -> None:
-        if not (program := shutil.which(self._command[0])):
+        program = shutil.which(self._command[0])
+        if not program:
             raise SetupError(
                 f"sandbox: the prefix starts with {self._command[0]!r}, which is not a program on PATH. "
                 "Install it, or give its full path; each word of the prefix is an item of its own."

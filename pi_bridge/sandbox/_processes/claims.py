@@ -48,7 +48,8 @@ class Claim:
         deadline = time.monotonic() + _INHERIT_SECONDS
         with suppress(FileNotFoundError):
             while time.monotonic() < deadline and path.read_bytes() == token:
-                if claim := cls.take(path):
+                claim = cls.take(path)
+                if claim:
                     return claim
                 time.sleep(_PAUSE_SECONDS)
         return None

@@ -77,7 +77,8 @@ def _reap(pickled: bytes, lock: tuple[Path, bytes] | None, path: Sequence[str], 
     os.environ.update(env)  # the service's client looks for its key there
     if not lock:
         return trio.run(partial(_unpickled(pickled).end, pause=False))
-    if claim := Claim.inherit(*lock):
+    claim = Claim.inherit(*lock)
+    if claim:
         with claim:
             trio.run(partial(_unpickled(pickled).end, pause=True))
 

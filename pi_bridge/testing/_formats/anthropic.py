@@ -71,11 +71,13 @@ def stream(reply: Reply, model: str, *, finish: bool) -> Iterator[str]:
 
 def _blocks(reply: Reply) -> Iterator[tuple[Json, Iterable[Json]]]:
     """Each content block as it starts, with its deltas."""
-    if thoughts := reply._thinking_deltas:
+    thoughts = reply._thinking_deltas
+    if thoughts:
         deltas = [{"type": "thinking_delta", "thinking": delta} for delta in thoughts]
         signature = {"type": "signature_delta", "signature": "scripted"}
         yield {"type": "thinking", "thinking": "", "signature": ""}, [*deltas, signature]
-    if texts := reply._text_deltas:
+    texts = reply._text_deltas
+    if texts:
         yield {"type": "text", "text": ""}, ({"type": "text_delta", "text": delta} for delta in texts)
     for call in reply.calls:
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in argument_pieces(call)]

@@ -62,7 +62,8 @@ def stream(reply: Reply, model: str, *, finish: bool) -> Iterator[str]:
 
 
 def _items(reply: Reply) -> Iterator[_OutputItem]:
-    if thoughts := reply._thinking_deltas:
+    thoughts = reply._thinking_deltas
+    if thoughts:
         yield _OutputItem(
             {"type": "reasoning", "id": new_id("rs"), "summary": []},
             "response.reasoning_summary_text.delta",
@@ -70,7 +71,8 @@ def _items(reply: Reply) -> Iterator[_OutputItem]:
             thoughts,
             {"summary": [{"type": "summary_text", "text": "".join(thoughts)}]},
         )
-    if texts := reply._text_deltas:
+    texts = reply._text_deltas
+    if texts:
         yield _OutputItem(
             {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []},
             "response.output_text.delta",

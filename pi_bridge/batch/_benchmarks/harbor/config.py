@@ -60,7 +60,8 @@ class EnvironmentConfig(PhaseConfig):
     def __post_init__(self) -> None:
         """Translate the older spellings."""
         if isinstance(self.memory, str) and self.memory_mb is None:
-            if not (size := re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMG])\s*", self.memory.upper())):
+            size = re.fullmatch(r"\s*(\d+\.?\d*)\s*([KMG])\s*", self.memory.upper())
+            if not size:
                 raise ValueError(f"memory must be a size such as 2G or 512M, not {self.memory!r}")
             self.memory_mb = int(float(size[1]) * 1024 ** "KMG".index(size[2]) / 1024)
         if self.network_mode is None:

@@ -112,7 +112,8 @@ class TaskReader:
         if all(artifact.source.rstrip("/") != ARTIFACTS for artifact in artifacts):
             artifacts.insert(0, config.Artifact(ARTIFACTS))
         named = {each.service for each in hooks} | {each.service or "main" for each in artifacts}
-        if unknown := named - self._compose("environment").services:
+        unknown = named - self._compose("environment").services
+        if unknown:
             raise ValueError(f"task.toml names the service {min(unknown)!r}, which {COMPOSE_FILE} lacks")
         return VerifierSpec(
             tests=tuple(tests),
@@ -222,7 +223,8 @@ class TaskReader:
         lines = itertools.dropwhile(
             lambda line: _CANARY.fullmatch(line.strip()), self._text(name).split("\n")
         )
-        if not (text := "\n".join(itertools.dropwhile(lambda line: not line.strip(), lines))):
+        text = "\n".join(itertools.dropwhile(lambda line: not line.strip(), lines))
+        if not text:
             raise ValueError(f"{name} is empty")
         return text
 

@@ -27,7 +27,8 @@ async def describe_skills(env: AsyncEnvironment, folder: str) -> str:
     for path in (await env.exec(command, timeout=60, cwd="/")).output.splitlines()[:MAX_SKILLS]:
         skill = _Skill()
         with suppress(msgspec.DecodeError, FileNotFoundError):
-            if header := _FRONT_MATTER.match((await env.download(path))[: 2**16]):
+            header = _FRONT_MATTER.match((await env.download(path))[: 2**16])
+            if header:
                 skill = msgspec.yaml.decode(header[1], type=_Skill)
         parts = {
             "name": skill.name or PurePosixPath(path).parent.name,

@@ -110,7 +110,8 @@ class HarborTask(BatchTask):
         options: dict[str, Any] = {"limits": Limits(seconds=seconds)} if seconds else {}
         if self.spec.skills_dir and (skills := await describe_skills(env, self.spec.skills_dir)):
             options["append_system_prompt"] = skills
-        if servers := {server.name: self._described(server) for server in self.spec.mcp_servers}:
+        servers = {server.name: self._described(server) for server in self.spec.mcp_servers}
+        if servers:
             options["mcp_servers"] = await env.mcp_servers(servers)
         return options
 

@@ -56,7 +56,8 @@ async def upload_scripts(env: AsyncEnvironment, task: str, folders: Iterable[str
 def _walk(task: Path, folder: Path, rules: _Rules, above: tuple[Path, ...]) -> Iterator[Path]:
     if folder.resolve() in above:
         raise ValueError(f"{folder.relative_to(task)} is a link to a folder above it")
-    if (ignore := inside(task, folder / IGNORE_FILE)).is_file():
+    ignore = inside(task, folder / IGNORE_FILE)
+    if ignore.is_file():
         rules = [*rules, (folder, GitIgnoreSpec.from_lines(ignore.read_text("utf-8-sig").splitlines()))]
     for path in sorted(folder.iterdir()):
         if path.name == IGNORE_FILE or _is_ignored(path, rules):

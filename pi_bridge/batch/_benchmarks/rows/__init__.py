@@ -48,7 +48,8 @@ def read_tasks(
             problems.append(f"{name}, row {number}: expected an object with fields, not {repr(row)[:40]}.")
             continue
         try:
-            if task := parser.parse(number, row):
+            task = parser.parse(number, row)
+            if task:
                 tasks.append(task)
         except FieldError as error:
             problems.append(f"{name}, row {number}, {error}.")

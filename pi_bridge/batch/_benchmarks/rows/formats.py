@@ -90,7 +90,8 @@ def _lines(path: Path, opener: _Opener) -> Iterator[str]:
 def _unparsed_rows(lines: Iterable[str]) -> Iterator[object]:
     """The rows of JSON Lines as text. An array has none, as its rows are counted when it is decoded."""
     filled = itertools.filterfalse(str.isspace, lines)
-    if not (first := next(filled, "[")).lstrip().startswith("["):
+    first = next(filled, "[")
+    if not first.lstrip().startswith("["):
         yield first
         yield from filled
 

@@ -66,7 +66,8 @@ class RowParser:
         return task
 
     def _task(self, row: Mapping[str, Any]) -> BatchTask | None:
-        if (split := self._split(row)) is None:
+        split = self._split(row)
+        if split is None:
             return None
         fields, metadata = parse_fields(split[0]), parse_metadata(split[1])
         if isinstance(row, SemicolonRow):
@@ -82,7 +83,8 @@ class RowParser:
         task_id = fields.pop("id", None) or self._derive_id(_without(fields, NEW_FIELDS), identifying)
 
         fields, identity = self._sources.resolve(fields)
-        if tests := fields.pop("check_python", None):
+        tests = fields.pop("check_python", None)
+        if tests:
             identity["check"] = [fields.get("check"), identity.pop("check_python")]
             fields |= _guarded(tests, fields)
         kind: type[BatchTask] = BatchTask

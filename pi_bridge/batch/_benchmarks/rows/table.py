@@ -35,7 +35,8 @@ def spelling_key(name: str) -> str:
 def table_rows(path: Path, lines: Iterator[str], columns: Collection[str]) -> Iterator[tuple[int, object]]:
     """Yield the rows under the header, without their empty cells. Every value stays text."""
     for number, header, cells in table_records(path, lines, columns):
-        if row := _name_cells(f"{path}, row {number}", header, cells):
+        row = _name_cells(f"{path}, row {number}", header, cells)
+        if row:
             yield number, SemicolonRow(row) if header.separator == ";" else row
 
 
@@ -100,6 +101,7 @@ def _name_cells(where: str, header: _TableHeader, cells: list[str]) -> dict[str,
                 f"{where}: column {column + 1} holds {cell[:40]!r} but has no name in the header. "
                 f"Name the column or, if a cell contains {header.separator!r}, put that cell in quotes."
             )
-        if name := header.names[column]:  # pandas writes its index as a first column without a name
+        name = header.names[column]
+        if name:  # pandas writes its index as a first column without a name
             row[name] = cell if "\n" in cell else cell.strip(" ")
     return row

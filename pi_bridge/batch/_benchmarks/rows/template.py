@@ -43,7 +43,8 @@ class RowTemplate:
         omitted = entries.pop("omit", [])
         if not isinstance(omitted, list):
             raise InputError(f"Template {self.name}, field omit: expected a list of row fields.")
-        if unknown := [name for name in entries if name not in (*FIELDS, *_DIRECTIVES)]:
+        unknown = [name for name in entries if name not in (*FIELDS, *_DIRECTIVES)]
+        if unknown:
             raise InputError(
                 f"Template {self.name}, field {unknown[0]}: unknown. "
                 f"The fields are {', '.join([*FIELDS, *_DIRECTIVES])}."
@@ -72,7 +73,8 @@ class RowTemplate:
             except Exception as error:  # an expression can fail in any way that Python can
                 raise FieldError(name, f"in template {self.name}, {error}") from None
 
-        if refusal := str(render("refuse")).strip():
+        refusal = str(render("refuse")).strip()
+        if refusal:
             raise InputError(f"Template {self.name} cannot use these rows. {refusal}")
         if str(render("skip")).strip() not in ("", "False"):
             return None
@@ -100,7 +102,8 @@ class RowTemplate:
 def _read_entries(path: Path) -> dict[str, Any]:
     """The entries of a template, on top of those of the shipped one that it extends."""
     entries = _read_toml(path)
-    if (base := entries.pop("extends", None)) is None:
+    base = entries.pop("extends", None)
+    if base is None:
         return entries
     if str(base) not in SHIPPED:
         raise InputError(f"Template {path}, field extends: expected one of {', '.join(SHIPPED)}.")

@@ -97,7 +97,8 @@ class ComposePlan:
         image, is_own = self._images[key], key == self._container.service
         for dropped in (*_DROPPED, *([] if "ports" in self._container.compose_allow else ["ports"])):
             service.pop(dropped, None)
-        if alias := service.get("container_name"):
+        alias = service.get("container_name")
+        if alias:
             for name, joined in service.get("networks", {}).items():
                 service["networks"][name] = {
                     **(joined or {}),

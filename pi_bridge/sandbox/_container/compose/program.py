@@ -48,7 +48,8 @@ def _find() -> tuple[str, ...]:
 def _first_that_works(path: str, config: Path) -> tuple[str, ...]:
     candidates = [[f"{config}/cli-plugins/docker-compose"], ["docker", "compose"], ["docker-compose"]]
     for name, *words in candidates:
-        if program := shutil.which(name, path=path):
+        program = shutil.which(name, path=path)
+        if program:
             with suppress(EngineError):
                 # Version 1 lacks this option, and so does podman-compose.
                 if "--no-path-resolution" in _apart(program)(*words, "config", "--help"):

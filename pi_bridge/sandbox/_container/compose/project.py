@@ -73,7 +73,8 @@ class Project:
         platform = service.get("platform") or (
             self.container.platform if name == self.container.service else None
         )
-        if not (build := service.get("build")):
+        build = service.get("build")
+        if not build:
             return ImageOrigin(service["image"], platform=platform)
         folder = Path(build["context"])
         recipe = folder / build.get("dockerfile", "Dockerfile")
@@ -92,7 +93,8 @@ def to_text(model: Json) -> str:
 
 
 def _refuse(container: "Container", file: Path, keys: set[str]) -> None:
-    if refused := {key for key in keys if key not in container.compose_allow or _is_never_allowed(key)}:
+    refused = {key for key in keys if key not in container.compose_allow or _is_never_allowed(key)}
+    if refused:
         raise RefusedError(file, refused)
 
 

@@ -63,7 +63,8 @@ class Bridge:
     def _post(self, body: bytes, id: object) -> None:
         try:
             with self._open(body) as response:
-                if session := response.headers.get("Mcp-Session-Id"):
+                session = response.headers.get("Mcp-Session-Id")
+                if session:
                     self._headers["Mcp-Session-Id"] = session
                 kind = "" if self._is_sse else response.headers.get_content_type()
                 if kind == "text/event-stream":
@@ -100,7 +101,8 @@ class Bridge:
                 self._print(json.loads(data))
 
     def _print(self, message: dict[str, Any]) -> None:
-        if version := (message.get("result") or {}).get("protocolVersion"):
+        version = (message.get("result") or {}).get("protocolVersion")
+        if version:
             self._headers["MCP-Protocol-Version"] = version
         with _printing:
             print(json.dumps(message), flush=True)

@@ -77,7 +77,8 @@ class Tunnel:
 
     async def _read(self, size: int) -> bytes:
         while len(self._unread) < size:
-            if not (received := await self._connection.receive()):
+            received = await self._connection.receive()
+            if not received:
                 raise EOFError
             self._unread += received
         data = bytes(self._unread[:size])
