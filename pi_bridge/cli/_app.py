@@ -1,10 +1,12 @@
 """Parses the command line, and turns errors into messages and exit statuses."""
 
+import gc
 import logging
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 import cyclopts
@@ -32,7 +34,37 @@ COMMANDS = {
 
 
 def dispatch(arguments: Sequence[str] | None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        with _lasting_imports():
+            app = _app(sys.argv[1:])
+    else:
+        app = _app(arguments)
+    _prepare_process()
+    try:
+        return int(app(arguments, exit_on_error=False, print_error=False))
+    except cyclopts.CycloptsError as error:
+        complain(f"{error} See pi-bridge {' '.join([*(error.command_chain or ()), '--help'])}.")
+        return ExitStatus.WRONG_INPUT
+    except ValueError as error:
+        complain(str(error))
+        return ExitStatus.WRONG_INPUT
+    except (PiError, OSError) as error:
+        complain(str(error))
+        return ExitStatus.UNFINISHED
+
+
+@contextmanager
+def _lasting_imports() -> Iterator[None]:
+    """What the command imports lives as long as its process, so no collection needs to look at it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _app(arguments: Sequence[str]) -> cyclopts.App:
     app = cyclopts.App(
         name="pi-bridge",
         help="Run Pi coding agents on a folder or a set of tasks, and report how they did.",
@@ -46,18 +78,7 @@ def dispatch(arguments: Sequence[str] | None) -> int:
             app.command(getattr(import_module(f"pi_bridge.cli.{module}"), name), config=apply_config_file)
         else:
             app.command(f"pi_bridge.cli.{module}:{name}", name=name, help=summary, sort_key=position)
-    _prepare_process()
-    try:
-        return int(app(arguments, exit_on_error=False, print_error=False))
-    except cyclopts.CycloptsError as error:
-        complain(f"{error} See pi-bridge {' '.join([*(error.command_chain or ()), '--help'])}.")
-        return ExitStatus.WRONG_INPUT
-    except ValueError as error:
-        complain(str(error))
-        return ExitStatus.WRONG_INPUT
-    except (PiError, OSError) as error:
-        complain(str(error))
-        return ExitStatus.UNFINISHED
+    return app
 
 
 def _hang_up(*_: object) -> None:
