@@ -12,6 +12,7 @@ from pi_bridge._runtime.git import find_git
 from pi_bridge._runtime.node import find_node
 from pi_bridge._runtime.pi import NODE_BRIDGE, find_pi
 from pi_bridge._runtime.search import find_search_tools
+from pi_bridge._runtime.snapshot import make_snapshot
 from pi_bridge._runtime.store import find_home
 
 __all__ = ["Runtime", "find_git", "find_runtime", "find_search_tools"]
@@ -52,6 +53,7 @@ def find_runtime() -> Runtime:
     home = find_home()
     node, node_version = find_node(home)
     pi, pi_version = find_pi(home, node)
+    make_snapshot(home, node)
     return Runtime(
         node=node,
         node_version=node_version,

@@ -33,8 +33,12 @@ def find_node(home: Path) -> tuple[Path, str]:
     raise SetupError(f"{node} does not run here. Delete {node.parents[1]} to install it again, or {_ADVICE}.")
 
 
+def private_folder(home: Path) -> Path:
+    return conda_folder(home, f"node-{_PRIVATE_MAJOR}")
+
+
 def private_node(home: Path) -> Path:
-    folder = conda_folder(home, f"node-{_PRIVATE_MAJOR}")
+    folder = private_folder(home)
     ensure_programs(folder, ["node", "npm"], [f"nodejs {_PRIVATE_MAJOR}.*"], "Node", _ADVICE)
     return folder / "bin" / "node"
 

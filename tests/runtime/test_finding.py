@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from pi_bridge._runtime import find_runtime, find_search_tools
+from pi_bridge._runtime.node import private_folder
+from pi_bridge._runtime.snapshot import quick_start
 from pi_bridge.errors import SetupError
 from tests.support import ROOT
 
@@ -189,3 +191,13 @@ def test_lock_files_name_no_registry_and_agree_on_pi(folder):
     packages = json.loads((ROOT / folder / "package-lock.json").read_text())["packages"]
     assert not [name for name, package in packages.items() if "resolved" in package]
     assert packages.get(f"node_modules/{PACKAGE}", {"version": PINNED})["version"] == PINNED
+
+
+def test_a_private_node_that_makes_no_snapshot_starts_without_one(tmp_path):
+    folder = private_folder(tmp_path / "home")
+    program(folder / "bin/npm")
+    node(folder / "bin/node", "24.1.0")
+    pi(folder)
+    runtime = find_runtime()
+    assert runtime.node == folder / "bin/node"
+    assert quick_start(runtime.home, runtime.node, runtime.compile_cache) == ([], runtime.compile_cache)

@@ -19,10 +19,11 @@ pytestmark = [
 ]
 
 FIRST_RUN = """
-import sys
+import psutil, sys
 from pi_bridge import Model, PiSession, Provider
 with PiSession(Provider(sys.argv[1]), Model("scripted", "completion")) as session:
     print(session.run("hi").text)
+    assert any("--snapshot-blob" in child.cmdline() for child in psutil.Process().children())
 """
 
 
@@ -54,7 +55,7 @@ def test_eight_processes_and_a_killed_install_give_one_good_install(home, script
     progress = "".join(stderr for _, stderr in outputs)
     assert [stdout for stdout, _ in outputs] == ["Hello.\n"] * 8, progress
     assert (progress.count("installing Node"), progress.count("installing Pi")) == (1, 1)
-    assert not list(home.glob("*.partial-*"))
+    assert "Traceback" not in progress and not list(home.glob("*.partial-*"))
 
 
 def end_group(process):

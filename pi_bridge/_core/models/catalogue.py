@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from pi_bridge._runtime import Runtime, find_runtime
+from pi_bridge._runtime.snapshot import quick_start
 from pi_bridge._runtime.versions import ask
 from pi_bridge.errors import SetupError
 
@@ -96,11 +97,12 @@ def _script(runtime: Runtime) -> Path:
 def _look_up(command: str, folder: Path, question: bytes = b"") -> bytes:
     """Unlike a worker, this process has the user's whole environment, to which `models.json` may refer."""
     runtime = find_runtime()
+    flags, compile_cache = quick_start(runtime.home, runtime.node, runtime.compile_cache)
     own = {"NODE_OPTIONS": "", "NODE_USE_ENV_PROXY": "1", "PI_OFFLINE": "1"}
     try:
         done = subprocess.run(
-            [runtime.node, "--no-warnings", _script(runtime), command, runtime.pi, folder],
-            env={**os.environ, **own, "NODE_COMPILE_CACHE": str(runtime.compile_cache)},
+            [runtime.node, "--no-warnings", *flags, _script(runtime), command, runtime.pi, folder],
+            env={**os.environ, **own, "NODE_COMPILE_CACHE": str(compile_cache)},
             input=question,
             capture_output=True,
             timeout=_LOOKUP_SECONDS,

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pi_bridge._runtime import Runtime, find_runtime
+from pi_bridge._runtime.snapshot import quick_start
 from pi_bridge._workspace.files import remove
 from pi_bridge.errors import SetupError
 from pi_bridge.sandbox._processes import reaper
@@ -82,7 +83,9 @@ def _take_early() -> Launched | None:
 
 
 def _spawn(runtime: Runtime, *, shared: bool = False) -> Launched:
-    flags = _SHARED_FLAGS if shared else ()
+    flags, compile_cache = quick_start(runtime.home, runtime.node, runtime.compile_cache)
+    if shared and not flags:
+        flags = [*_SHARED_FLAGS]
     marks = Marks()
     registered = ExitStack()
     temp = ours = None
@@ -101,7 +104,7 @@ def _spawn(runtime: Runtime, *, shared: bool = False) -> Launched:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=temp,
-                env=_environment(runtime, temp, marks),
+                env=_environment(compile_cache, temp, marks),
                 start_new_session=True,
             )
     except OSError as error:
@@ -116,7 +119,7 @@ def _spawn(runtime: Runtime, *, shared: bool = False) -> Launched:
     return Launched(child, ours, temp, marks, registered)
 
 
-def _environment(runtime: Runtime, temp: Path, marks: Marks) -> dict[str, str]:
+def _environment(compile_cache: Path, temp: Path, marks: Marks) -> dict[str, str]:
     """Only what Node needs. Keys and the agents' variables travel in frames, session by session."""
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     certificates = os.environ.get("SSL_CERT_FILE")
@@ -131,7 +134,7 @@ def _environment(runtime: Runtime, temp: Path, marks: Marks) -> dict[str, str]:
         "TMPDIR": str(temp),
         "PI_CODING_AGENT_DIR": str(temp / "agent"),
         "PI_OFFLINE": "1",
-        "NODE_COMPILE_CACHE": str(runtime.compile_cache),
+        "NODE_COMPILE_CACHE": str(compile_cache),
         # Each of glibc's arenas costs memory.
         "MALLOC_ARENA_MAX": "1",
     }
