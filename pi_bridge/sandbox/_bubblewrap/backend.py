@@ -85,6 +85,8 @@ class BubblewrapBackend(ConfiningBackend):
         """Make the sandbox's own folders, set its paths, and return its mounts."""
         context, folder = self.context, self.context.folder
         self.make_folders()
+        if context.fresh and not context.resumed:
+            (folder / "tmp" / "tmp").mkdir(exist_ok=True)  # which saves the first command a `mkdir`
         if not (overlays := has_overlays(program, folder)):
             say_once(_NO_OVERLAYS)
         view = View(context, self.options, self.visible, overlays=overlays)

@@ -17,11 +17,10 @@ from pi_bridge import _os
 from pi_bridge.errors import ExecError
 from pi_bridge.sandbox._backend import NO_FOLDER, Backend, Context, Job, JobExit, Output, Variables
 from pi_bridge.sandbox._shell import connection
+from pi_bridge.sandbox._shell.output import OutputPipes, relay
 from pi_bridge.types._process import Process
 
-_LAST_OUTPUT_SECONDS = 0.1
 _EXIT_SECONDS = 5
-_PIPE_BYTES = 2**20
 _KEPT_ERRORS = 2000
 
 
@@ -37,15 +36,14 @@ class HostBackend(Backend):
         super().__init__(context)
         self.host_folder = context.cwd
         self.cwd, self.home, self.temp = str(context.cwd), os.path.expanduser("~"), f"{context.folder}/tmp"
-        self._held_open: set[io.FileIO] = set()
+        self._outputs = OutputPipes(context.spawn)
 
     async def start(self) -> None:
         pass
 
     async def stop(self, *, keep: bool) -> None:
         await self.end_processes()
-        for reader in list(self._held_open):
-            connection.close(reader)
+        self._outputs.close()
 
     def variables(self, named: Variables, inherited: Mapping[str, str]) -> Variables:
         return {"TMPDIR": self.temp, **inherited}
@@ -65,7 +63,7 @@ class HostBackend(Backend):
                 # A command's errors join its output.
                 errors = None if job.is_command else files.enter_context(tempfile.TemporaryFile())
                 reader, writer = _os.pipe()
-                files.callback(self._drain_later, reader)
+                files.callback(self._outputs.drain, reader)
                 os.set_blocking(reader.fileno(), False)
                 with writer:
                     process = await self._spawn(job, _as_file(job.input, files), writer, errors or writer)
@@ -73,7 +71,7 @@ class HostBackend(Backend):
                 if job.cwd and not (os.path.isdir(job.cwd) and os.access(job.cwd, os.X_OK)):
                     return JobExit(1, NO_FOLDER)
                 raise ExecError(f"The command could not start: {error}") from error
-            status = await _supervise(process, reader, output, job.timeout)
+            status = await relay(reader, output, functools.partial(_wait, process, job.timeout))
             said = os.pread(errors.fileno(), _KEPT_ERRORS, 0) if errors else b""
             return JobExit(status, said.decode(errors="replace").strip())
 
@@ -97,19 +95,6 @@ class HostBackend(Backend):
             start_new_session=True,
         )
 
-    def _drain_later(self, reader: io.FileIO) -> None:
-        """A background process that still prints would block on a full pipe, and die of a closed one."""
-
-        async def drain() -> None:
-            while await connection.receive(reader):
-                pass
-            connection.close(reader)
-            self._held_open.discard(reader)
-
-        if not reader.closed:
-            self._held_open.add(reader)
-            self.context.spawn(drain)
-
 
 def _as_file(input: IO[bytes] | None, files: ExitStack) -> IO[bytes] | int:
     if input is None:
@@ -124,42 +109,15 @@ def _as_file(input: IO[bytes] | None, files: ExitStack) -> IO[bytes] | int:
     return input
 
 
-async def _supervise(process: trio.Process, reader: io.FileIO, output: Output, timeout: float) -> int | None:
-    """Pass on what a process prints until it ends, and return its status, or `None` if its time ran out."""
-    # A background process may hold the pipe, so reading stops soon after the end. Only the wait for more
-    # is ever cut short: a slow `output` loses nothing.
-    reading = trio.CancelScope()
-    timed_out = False
-
-    async def wait() -> None:
-        nonlocal timed_out
-        try:
-            with trio.move_on_after(timeout):
-                await process.wait()
-        finally:
-            timed_out = process.poll() is None
-            if timed_out:
-                connection.kill_group(process.pid)
-                with trio.CancelScope(shield=True, relative_deadline=_EXIT_SECONDS):
-                    await process.wait()
-        reading.deadline = trio.current_time() + _LAST_OUTPUT_SECONDS
-
+async def _wait(process: trio.Process, timeout: float) -> int | None:
+    """Return a process's status as a shell gives it. At a cancellation or the timeout, kill its group."""
     try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(wait)
-            while not reader.closed:
-                with trio.CancelScope(deadline=reading.deadline) as reading:
-                    data = await connection.receive(reader)
-                if reading.cancelled_caught:
-                    # A busy loop may not have come to all that the command printed before it ended.
-                    if not reader.closed and (rest := reader.read(_PIPE_BYTES)):
-                        await output(rest)
-                    break
-                if data:
-                    await output(data)
-                else:
-                    connection.close(reader)
-    except BaseExceptionGroup as group:
-        raise group.exceptions[0] from None
-    status = process.returncode or 0
-    return None if timed_out else 128 - status if status < 0 else status
+        with trio.move_on_after(timeout):
+            status = await process.wait()
+            return 128 - status if status < 0 else status
+        return None
+    finally:
+        if process.poll() is None:
+            connection.kill_group(process.pid)
+            with trio.CancelScope(shield=True, relative_deadline=_EXIT_SECONDS):
+                await process.wait()

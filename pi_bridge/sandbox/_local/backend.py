@@ -1,34 +1,29 @@
 """What the kinds that confine an agent on this machine have in common.
 
-Only the control shell is started from outside. It starts each further shell on a pair of named pipes, so
-all of an environment's commands are in one and the same sandbox.
+Only the control shell is started from outside. It forks each job, so all of an environment's commands are
+in one and the same sandbox.
 """
 
 import itertools
 import os
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
-import trio
-
-from pi_bridge import _os
-from pi_bridge.errors import ExecError
-from pi_bridge.sandbox._backend import Context, Variables, quote
+from pi_bridge.sandbox._backend import Context, Job, JobExit, Output, Variables
 from pi_bridge.sandbox._local.base import LocalSandbox
+from pi_bridge.sandbox._local.jobs import ForkedJob
 from pi_bridge.sandbox._local.visible import Visible, find_visible
 from pi_bridge.sandbox._network.gateway import Gateway
-from pi_bridge.sandbox._shell.backend import ShellBackend
-from pi_bridge.sandbox._shell.connection import ShellConnection
+from pi_bridge.sandbox._shell.control import ControlledBackend
+from pi_bridge.sandbox._shell.output import OutputPipes, relay
+from pi_bridge.sandbox._shell.scripts import functions, marking, running
 
 
-class ConfiningBackend(ShellBackend):
+class ConfiningBackend(ControlledBackend):
     visible: Visible
     ours_inside: str
     """Where commands see `ours`, which they cannot change."""
-    new_shell = '"$BASH" --norc'
-    """What the control shell runs to start another."""
 
     def __init__(self, context: Context, options: LocalSandbox) -> None:
         super().__init__(context)
@@ -38,7 +33,12 @@ class ConfiningBackend(ShellBackend):
         self.ours = context.folder / "ours"
         """The folder of the named pipes, and of the programs that pi-bridge brings."""
         self._gateway: Gateway | None = None
-        self._pairs = itertools.count()
+        self._jobs = itertools.count()
+        self._outputs = OutputPipes(context.spawn)
+
+    @property
+    def job_functions(self) -> str:
+        return functions("jobs.sh", __package__)
 
     @property
     def shell_variables(self) -> dict[str, str]:
@@ -66,26 +66,7 @@ class ConfiningBackend(ShellBackend):
         if self._gateway:
             self._gateway.close()
         await super().stop(keep=keep)
-
-    async def connect(self, user: str | None) -> ShellConnection:
-        pair = next(self._pairs)
-        stdin, stdout = (self.ours / "pipes" / f"{pair}.{end}" for end in ("in", "out"))
-        inside = quote(f"{self.ours_inside}/pipes/{pair}")
-        try:
-            with ExitStack() as names, ExitStack() as ends:
-                for path in (stdin, stdout):
-                    os.mkfifo(path, 0o600)
-                    names.callback(path.unlink)
-                writer = ends.enter_context(_os.private(os.open(stdin, os.O_RDWR), "w"))
-                reading = os.open(stdout, os.O_RDONLY | os.O_NONBLOCK)
-                reader = ends.enter_context(_os.private(reading, "r"))
-                with trio.CancelScope(shield=True):  # or it could wait for ever on a pipe with no other end
-                    # Without job control, the new shell would ignore SIGINT.
-                    await self.ask(f"set -m; {{ {self.new_shell} & disown; }} <{inside}.in >{inside}.out")
-                ends.pop_all()
-        except OSError as error:
-            raise ExecError(f"The sandbox cannot be entered: {error}") from error
-        return ShellConnection(reader, writer)
+        self._outputs.close()
 
     def variables(self, named: Variables, inherited: Mapping[str, str]) -> Variables:
         # A mirror's variable is inherited without its credentials, unless the user names it.
@@ -100,3 +81,13 @@ class ConfiningBackend(ShellBackend):
             except OSError:
                 shutil.copy(host_path, shown)
         return f"{self.ours_inside}/{name}"
+
+    async def _exec(self, job: Job, output: Output) -> JobExit:
+        await self.control()
+        name = f"pipes/{next(self._jobs)}"
+        forked = ForkedJob(job, marking(self.context), running(job, self.temp), self.ask)
+        await forked.start(f"{self.ours}/{name}", f"{self.ours_inside}/{name}")
+        try:
+            return await relay(forked.output, output, forked.wait)
+        finally:
+            self._outputs.drain(forked.output)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import ExecError, SetupError
-from pi_bridge.sandbox._backend import Context, Variables, quote
+from pi_bridge.sandbox._backend import Context, Variables
 from pi_bridge.sandbox._host.backend import bash
 from pi_bridge.sandbox._local.backend import ConfiningBackend
 from pi_bridge.sandbox._local.base import LocalSandbox
@@ -53,7 +53,6 @@ class RestrictedBackend(ConfiningBackend):
         self.home, self.temp = str(context.folder / "home"), str(context.folder / "tmp")
         # Started through this link, our shells have a name that an agent's `pkill bash` does not match.
         self._shell = self.ours / "pi-bridge"
-        self.new_shell = f"(exec -a {quote(bash())} {quote(str(self._shell))} --norc)"
 
     async def start(self) -> None:
         await off_loop(self._prepare)

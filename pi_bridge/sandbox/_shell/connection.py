@@ -108,6 +108,11 @@ class ShellConnection:
         """End its input."""
         close(self._writer)
 
+    def disconnect(self) -> None:
+        """Close both pipes."""
+        close(self._writer)
+        close(self._reader)
+
     async def close(self, grace: float = 0) -> str:
         """End its input, give the client `grace` seconds to exit, and kill it. Returns its last words."""
         self.hang_up()

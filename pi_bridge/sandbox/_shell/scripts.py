@@ -19,17 +19,26 @@ def functions(file: str, package: str = __package__ or "") -> str:
 
 
 def script_of(job: Job, context: Context, temp: str) -> str:
-    """What takes the environment's mark and, for a command, its variables and folder, and runs the job."""
-    marking = context.marks.command(context.mark, portable=True)
-    lines = [f"{{ {marking}; export {VARIABLE}={context.mark}; }} 2>/dev/null"]
+    """The script that takes the environment's mark and runs the job."""
+    return f"{marking(context)}\n{running(job, temp)}"
+
+
+def marking(context: Context) -> str:
+    """The line that gives a shell, and all that it starts, the environment's mark."""
+    limit = context.marks.command(context.mark, portable=True)
+    return f"{{ {limit}; export {VARIABLE}={context.mark}; }} 2>/dev/null"
+
+
+def running(job: Job, temp: str) -> str:
+    """The lines that run a job, which for a command set its variables and its folder first."""
     if job.cwd is None:
-        return "\n".join([*lines, job.text])
+        return job.text
     plain = {name: value for name, value in job.variables.items() if _SHELL_NAME.fullmatch(name)}
     unset = " ".join(name for name, value in plain.items() if value is None)
     exports = " ".join(f"{name}={quote(value)}" for name, value in plain.items() if value is not None)
     # Only `env` can set a name such as "my-setting".
     odd = [quote(f"{name}={value}") for name, value in job.variables.items() if name not in plain and value]
-    lines += [
+    lines = [
         f"[ -d {quote(temp)} ] || mkdir -p {quote(temp)} 2>/dev/null",
         'shell=${BASH:-$(command -v bash)}; if [ "$shell" ]; then set -- "$shell" --norc',
         'else set -- "$(command -v sh)"; fi',

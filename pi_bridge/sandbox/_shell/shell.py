@@ -22,6 +22,8 @@ from pi_bridge.sandbox._shell.scripts import functions
 _SEND_BYTES = 256 * 1024
 _KEPT_BANNER = 2000
 _READY = b"ready"
+# The name keeps an agent's `pkill bash` off the shells that report back.
+_FIRST_WORDS = "exec 2>/dev/null; printf pi-bridge >/proc/self/comm"
 
 
 async def _drop(_: bytes) -> None:
@@ -39,9 +41,9 @@ class Shell:
         """The end of what came before its first answer, until that has come."""
         self._asking = trio.Lock()
 
-    async def greet(self, mark: int) -> None:
+    async def greet(self, job_functions: str, mark: int) -> None:
         """Wait for its first answer, past whatever a login prints."""
-        greeting = f"{functions('shell.sh')}\n{functions('processes.sh')}\npb_mark={mark}\n"
+        greeting = f"{_FIRST_WORDS}\n{job_functions}\n{functions('processes.sh')}\npb_mark={mark}\n"
         await self.connection.send(greeting.encode())
         await self.ask(":")
         self._banner = None

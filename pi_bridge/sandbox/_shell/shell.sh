@@ -1,8 +1,5 @@
-# What every shell inside an environment is told first. It is POSIX, and quicker under bash. shell.py speaks to it.
+# Runs scripts in a long-lived shell. It is POSIX, and quicker under bash. shell.py speaks to it.
 
-# This name keeps an agent's `pkill bash` off the shells that report back.
-{ printf pi-bridge >/proc/self/comm; } 2>/dev/null
-exec 2>/dev/null
 [ "$BASH_VERSION" ] || pb_setsid=$(command -v setsid)
 
 # Runs the script $2 in a process group of its own. Its output goes to descriptor 3, and its errors come out.
