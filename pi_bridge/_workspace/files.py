@@ -140,6 +140,8 @@ def _empty(folder: int, top: int, depth: int) -> bool:
     moved = False
     for name, is_folder in entries:
         with suppress(FileNotFoundError):
+            if is_folder and _remove_if_empty(name, folder):
+                continue
             if not (is_folder and _unlock(name, folder)):
                 os.unlink(name, dir_fd=folder)
             elif depth == 0:
@@ -153,6 +155,15 @@ def _empty(folder: int, top: int, depth: int) -> bool:
                     os.close(inner)
                 os.rmdir(name, dir_fd=folder)
     return moved
+
+
+def _remove_if_empty(name: str, parent: int) -> bool:
+    """One call, where looking into the folder takes seven."""
+    try:
+        os.rmdir(name, dir_fd=parent)
+    except OSError:
+        return False
+    return True
 
 
 def _unlock(name: str | Path, parent: int | None) -> bool:

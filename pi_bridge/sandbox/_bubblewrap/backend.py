@@ -7,8 +7,6 @@ kernel ends all the rest.
 import tempfile
 from pathlib import Path
 
-import trio
-
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import ExecError, SetupError
 from pi_bridge.sandbox._backend import Context
@@ -41,8 +39,7 @@ class BubblewrapBackend(ConfiningBackend):
         self._passed: list[int] = []
 
     async def start(self) -> None:
-        program = await trio.to_thread.run_sync(find_bwrap, abandon_on_cancel=True)
-        mounts = await off_loop(lambda: self._prepare(program))
+        program, mounts = await off_loop(self._prepare)
         network = self.options.network
         with tempfile.TemporaryFile() as info:
             self._passed = [info.fileno()]
@@ -68,7 +65,7 @@ class BubblewrapBackend(ConfiningBackend):
         if self.options.write or network is True or any(host.is_loopback for host in hosts):
             return None  # commands can change this machine
         folder = self.context.folder
-        places = [folder / "home", folder / "tmp", *folder.glob("layers/*/files")]
+        places = [folder / "home", folder / "tmp", *folder.glob("layers/*")]
         return await off_loop(lambda: state_of(places)), await self.run("find /dev/shm")
 
     async def connect_control(self) -> ShellConnection:
@@ -81,9 +78,10 @@ class BubblewrapBackend(ConfiningBackend):
             pass_fds=self._passed,
         )
 
-    def _prepare(self, program: Path) -> list[str]:
-        """Make the sandbox's own folders, set its paths, and return its mounts."""
+    def _prepare(self) -> tuple[Path, list[str]]:
+        """Make the sandbox's own folders and set its paths. Returns bwrap, and its mounts."""
         context, folder = self.context, self.context.folder
+        program = find_bwrap()  # quickly, as this kind has passed its probe
         self.make_folders()
         if context.fresh and not context.resumed:
             (folder / "tmp" / "tmp").mkdir(exist_ok=True)  # which saves the first command a `mkdir`
@@ -96,4 +94,4 @@ class BubblewrapBackend(ConfiningBackend):
         # `pip install --user` and its like write to the home folder's `.local`.
         own = {view.home / ".local": folder.resolve() / "home" / ".local"}
         self._installs = Installs(view.layers | own, folder / "installs.json")
-        return mounts
+        return program, mounts

@@ -50,7 +50,7 @@ class Installs:
     def _list(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
         """An overlay notes a removal as a file too."""
         for inside, layer in self._layers.items():
-            if layer.resolve() != layer:  # the agent's link
+            if layer.is_symlink():  # the agent's link
                 continue
             for folder, subfolders, names in os.walk(layer):
                 subfolders[:] = set(subfolders) - _BY_PRODUCTS

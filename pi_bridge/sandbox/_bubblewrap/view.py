@@ -16,14 +16,15 @@ from pi_bridge.errors import SetupError
 from pi_bridge.sandbox._backend import Context
 from pi_bridge.sandbox._local.base import LocalSandbox
 from pi_bridge.sandbox._local.paths import (
+    Route,
     agents_link,
     check_shown,
     is_within,
-    links,
     parents,
     repository_of_worktree,
     resolved,
     root_only_settings,
+    trace,
 )
 from pi_bridge.sandbox._local.visible import SYSTEM, Visible
 
@@ -31,7 +32,9 @@ from pi_bridge.sandbox._local.visible import SYSTEM, Visible
 Rule = Literal["read", "write", "overlay", "hide", "tmp", "home", "proc", "dev"]
 
 _SHOWN = ("read", "write", "overlay")
-_ROOT = Path("/")
+_ROOT, _TMP, _VAR_TMP = Path("/"), Path("/tmp"), Path("/var/tmp")
+_PRIVATE = (Path("/run"), Path("/home"), Path("/root"))
+_PROCESSORS = Path("/sys/devices/system/cpu")
 _RESOLVER = Path("/etc/resolv.conf")  # often a link into /run
 
 
@@ -45,16 +48,17 @@ class View:
         self._links: dict[Path, str] = {}
         self._folder, self._cwd = resolved(context.folder), resolved(context.cwd)
         self._writable = [self._cwd, *map(resolved, options.write)]
-        self._temp = resolved(tempfile.gettempdir())
+        self._system_route = visible.route
+        self._temp = visible.route(Path(tempfile.gettempdir())).real
 
         # Of two rules for one path, the later one holds.
         self._hide_private_places()
         self.home = self._replace_home()
-        for path in (*SYSTEM, Path("/sys/devices/system/cpu")):
-            if path.exists():
-                self._bring_into_sight(path)
+        for path in (*SYSTEM, _PROCESSORS):
+            if os.path.exists(path):
+                self._bring_into_sight(visible.route(path))
         if options.network is True and _RESOLVER.exists():
-            self._bring_into_sight(_RESOLVER)
+            self._bring_into_sight(trace(_RESOLVER))
         self._show_programs(visible, context, overlays)
         self._show_named(context, options)
         self.place = self._place_copy(context)
@@ -69,8 +73,9 @@ class View:
         """Make on the host what the mounts need, and return them as bwrap's arguments."""
         mounts: list[str | Path] = []
         sealed: list[Path] = [_ROOT] if self._rules[_ROOT] == "hide" else []
-        for path, rule in sorted((self._pins() | self._rules).items()):
-            if mount := self._mount(path, rule):
+        for path, rule in sorted((self._pins() | self._rules).items(), key=lambda item: item[0].parts):
+            mount = self._mount(path, rule)
+            if mount:
                 self._clear_way_to(path)
                 mounts += [*mount, path]
                 sealed += [path] if mount == ["--tmpfs"] else []
@@ -91,10 +96,11 @@ class View:
             case "read" | "write":
                 return ["--ro-bind" if rule == "read" else "--bind", self._on_host(path)]
             case "overlay":
-                layer = self.layers[path] = self._folder / "layers" / _digest(path) / "files"
-                for folder in (layer, layer.with_name("work")):
+                layer = self.layers[path] = self._folder / "layers" / _digest(path)
+                work = self._folder / f"work-{layer.name}"
+                for folder in (layer, work):
                     folder.mkdir(parents=True, exist_ok=True)
-                return ["--overlay-src", path, "--overlay", layer, layer.with_name("work")]
+                return ["--overlay-src", path, "--overlay", layer, work]
             case "tmp" | "home":
                 return ["--bind", self._folder / rule]
             case "proc" | "dev":
@@ -123,13 +129,14 @@ class View:
     def _show_programs(self, visible: Visible, context: Context, overlays: bool) -> None:
         """An install succeeds where it would outside, in an overlay."""
         above_mounts = _above_mounts(Path("/proc/self/mounts").read_bytes())
-        for path in sorted((*visible.toolchains, *visible.files), key=resolved):
-            real = resolved(path)
-            if self._is_writable(real) or agents_link(path, self._writable) or _copy_has(context, real):
+        routes = {path: visible.route(path) for path in (*visible.toolchains, *visible.files)}
+        for path, route in sorted(routes.items(), key=lambda item: item[1].real.parts):
+            real = route.real
+            if self._is_writable(real) or route.link_in(self._writable) or _copy_has(context, real):
                 continue
             if self._rules.get(real, "read") != "read" or is_within(self._temp, real):
                 continue
-            self._links.update(links(path))
+            self._links.update(route.links)
             if self._rule_above(real) == "overlay":
                 continue
             # The kernel takes no layer that has a mount in it, or that holds another layer.
@@ -161,14 +168,15 @@ class View:
         wanted = context.original if context.inside == context.cwd else context.inside
         if wanted is None:
             return None
-        place = resolved(wanted)
-        needed = [self._cwd, resolved(self.home), Path("/tmp"), *SYSTEM]
+        route = trace(wanted)
+        place = route.real
+        needed = [self._cwd, self._system_route(self.home).real, _TMP, *SYSTEM]
         if wanted != context.original:  # what is shown beneath the fixed path would be strange in the copy
             needed += [path for path, rule in self._rules.items() if rule != "hide"]
         is_taken = any(is_within(path, place) for path in needed)
         if is_taken or (self._rule_above(place) in _SHOWN and not place.is_dir()):
             return None
-        self._add(wanted, "write")
+        self._add(route, "write")
         self._sources[place] = self._cwd
         return place
 
@@ -193,35 +201,39 @@ class View:
     def _replace_settings(self, settings: Mapping[Path, bytes]) -> None:
         """Settings that come into sight with a system or a toolchain are shown without their credentials."""
         for path, content in settings.items():
-            real = resolved(path)
+            route = self._system_route(path)
+            real = route.real
             above = self._rule_above(real)
             is_in_sight = above in ("read", "overlay")
             if real in self._rules or above in ("write", "home") or (is_in_sight and _holds(real, content)):
                 continue
             stand_in = self._sources[real] = self._folder / "ours" / _digest(real)
             stand_in.write_bytes(content)
-            self._add(path, "read")
+            self._add(route, "read")
 
     def _hide_private_places(self) -> None:
         """These stay out of sight even when a folder above them is shown."""
         secrets = root_only_settings() if os.geteuid() == 0 else ()
-        for path in ("/run", "/home", "/root", find_home(), self._temp):
-            self._rules[resolved(path)] = "hide"
+        for path in (*_PRIVATE, find_home(), self._temp):
+            self._rules[self._system_route(path).real] = "hide"
         self._rules.update(dict.fromkeys(secrets, "hide"))
-        for folder in ("/tmp", "/var/tmp"):
+        for folder in (_TMP, _VAR_TMP):
             if os.path.isdir(folder):
-                self._add(Path(folder), "tmp")
+                self._add(self._system_route(folder), "tmp")
 
     def _replace_home(self) -> Path:
         home = Path(os.path.expanduser("~"))
-        if not home.is_absolute() or not os.path.isdir(home) or resolved(home) in (_ROOT, resolved("/tmp")):
-            return Path("/tmp")
-        self._add(home, "home")
+        if not home.is_absolute() or not os.path.isdir(home):
+            return _TMP
+        route = self._system_route(home)
+        if route.real in (_ROOT, self._system_route(_TMP).real):
+            return _TMP
+        self._add(route, "home")
         return home
 
     def _show(self, path: Path, rule: Rule) -> None:
         check_shown(path, self._writable)
-        self._add(path, rule)
+        self._add(trace(path), rule)
 
     def _show_interpreter(self, venv: Path) -> None:
         """A virtual environment only links to its Python, which pyenv and uv keep in the home folder."""
@@ -230,17 +242,17 @@ class View:
             return
         prefix = resolved(python).parent.parent
         for path in (python, *prefix.glob("lib*")):
-            self._bring_into_sight(path)
+            self._bring_into_sight(trace(path))
 
-    def _bring_into_sight(self, path: Path) -> None:
-        if self._rule_above(resolved(path)) in _SHOWN:
-            self._links.update(links(path))
+    def _bring_into_sight(self, route: Route) -> None:
+        if self._rule_above(route.real) in _SHOWN:
+            self._links.update(route.links)
         else:
-            self._add(path, "read")
+            self._add(route, "read")
 
-    def _add(self, path: Path, rule: Rule) -> None:
-        self._rules[resolved(path)] = rule
-        self._links.update(links(path))
+    def _add(self, route: Route, rule: Rule) -> None:
+        self._rules[route.real] = rule
+        self._links.update(route.links)
 
     def _seal_above(self, cwd: Path) -> None:
         """A write beside the working folder should fail, not land in a private folder and vanish."""
@@ -249,21 +261,31 @@ class View:
 
     def _pins(self) -> dict[Path, Rule]:
         """Mount points cannot be renamed, so no agent moves a file out from under a later session's rule."""
-        guarded = (path for path, rule in self._rules.items() if rule != "write" and self._exists(path))
+        tops = [path for path, rule in self._rules.items() if rule == "write"]
+        guarded = (
+            path
+            for path, rule in self._rules.items()
+            if rule != "write" and any(is_within(path, top) for top in tops) and self._exists(path)
+        )
         folders = {folder for path in guarded for folder in parents(path)}
         return {each: "write" for each in folders if self._rule_above(each) == "write" and self._exists(each)}
 
     def _needs_cover(self, path: Path, above: Rule) -> bool:
         if above in _SHOWN:
             return self._exists(path)
-        leads_to_mount = any(path in parents(other) for other, rule in self._rules.items() if rule != "hide")
-        return above != "hide" and leads_to_mount
+        if above == "hide":
+            return False
+        # In a private folder, only the way to a mount needs one, so that a write there fails.
+        return any(rule != "hide" and is_within(other, path) for other, rule in self._rules.items())
 
     def _mount_above(self, path: Path) -> Path:
-        return next((folder for folder in parents(path) if folder in self._rules), _ROOT)
+        for folder in parents(path):
+            if folder in self._rules:
+                return folder
+        return _ROOT
 
     def _rule_above(self, path: Path) -> Rule:
-        return "hide" if path == _ROOT else self._rules[self._mount_above(path)]
+        return "hide" if not parents(path) else self._rules[self._mount_above(path)]
 
     def _on_host(self, path: Path) -> Path:
         """The file that a path inside would show, if it were not hidden."""

@@ -51,7 +51,8 @@ class ConfiningBackend(ControlledBackend):
         shutil.rmtree(self.ours, ignore_errors=True)
         for name in ("tmp", "home", "ours", "ours/pipes"):
             (context.folder / name).mkdir(exist_ok=True)
-        self.visible = find_visible(context.variables, [context.original or context.cwd])
+        is_new = context.fresh and not context.original
+        self.visible = find_visible(context.variables, context.original or context.cwd, is_new=is_new)
         if not context.resumed:
             self.visible.write_settings(context.folder / "home")
 

@@ -55,18 +55,29 @@ def mirror_variables(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def read_settings(variables: Mapping[str, str], toolchains: Iterable[Path]) -> dict[Path, str]:
-    """Each file of settings that there is, with the text that an agent may see."""
+def settings_files(variables: Mapping[str, str], toolchains: Iterable[Path]) -> list[Path]:
+    """Where package managers look for their settings."""
     home = Path(os.path.expanduser("~"))
-    paths = [
+    return [
         *(home / name for name in _IN_HOME),
         *map(Path, _IN_SYSTEM),
         *(folder / name for folder in toolchains for name in _IN_TOOLCHAIN),
         *(home / value for name, value in variables.items() if name.upper() in _NAMING_A_FILE),
     ]
-    settings = {path: _public(text) for path in paths if (text := _read(path))}
-    if identity := _GIT_IDENTITY.search(_read(home / ".gitconfig") + _read(home / ".config/git/config")):
-        settings[home / ".gitconfig"] = _public(f"[user]\n{identity[1]}")  # or `git commit` would fail
+
+
+def git_files() -> tuple[Path, Path]:
+    home = Path(os.path.expanduser("~"))
+    return home / ".gitconfig", home / ".config/git/config"
+
+
+def read_settings(paths: Iterable[Path]) -> dict[Path, str]:
+    """Those of these files that exist, and git's, each with the text that an agent may see."""
+    texts = {path: _read(path) for path in paths}
+    settings = {path: _public(text) for path, text in texts.items() if text}
+    identity = _GIT_IDENTITY.search("".join(map(_read, git_files())))
+    if identity:  # without it, `git commit` would fail
+        settings[git_files()[0]] = _public(f"[user]\n{identity[1]}")
     return settings
 
 

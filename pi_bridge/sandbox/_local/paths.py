@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pi_bridge.errors import SetupError
 
@@ -29,7 +30,7 @@ def check_shown(path: Path, writable: Sequence[Path]) -> None:
 
 def agents_link(path: Path, writable: Sequence[Path]) -> Path | None:
     """The first link on the way to a file that lies where an agent can write."""
-    return next((link for link, _ in links(path) if any(is_within(link, each) for each in writable)), None)
+    return trace(path).link_in(writable)
 
 
 def repository_of_worktree(folder: Path) -> Path | None:
@@ -57,8 +58,23 @@ def is_within(path: Path, folder: Path) -> bool:
     return path.parts[: len(folder.parts)] == folder.parts
 
 
-def links(path: Path) -> Iterator[tuple[Path, str]]:
-    """Each link on the way to a file, with its text."""
+class Route(NamedTuple):
+    """The way to a file."""
+
+    real: Path
+    links: dict[Path, str]
+    """Each link on it, with its text."""
+
+    def link_in(self, folders: Sequence[Path]) -> Path | None:
+        return next((link for link in self.links if any(is_within(link, each) for each in folders)), None)
+
+
+def trace(path: Path) -> Route:
+    real = resolved(path)
+    return Route(real, {} if real == path else dict(_links(path)))
+
+
+def _links(path: Path) -> Iterator[tuple[Path, str]]:
     for _ in range(_MAX_LINKS):
         step = next((step for step in (*reversed(parents(path)), path) if os.path.islink(step)), None)
         if step is None:
@@ -70,8 +86,9 @@ def links(path: Path) -> Iterator[tuple[Path, str]]:
 
 @functools.lru_cache(maxsize=4096)
 def parents(path: Path) -> tuple[Path, ...]:
-    """pathlib makes them anew each time, which would be most of the cost of a view."""
-    return tuple(path.parents)
+    """The folders above an absolute path, nearest first. pathlib would make them anew each time."""
+    parent = _as_path(os.path.dirname(path))
+    return () if parent == path else (parent, *parents(parent))
 
 
 @functools.cache
@@ -85,5 +102,5 @@ def root_only_settings() -> tuple[Path, ...]:
             except OSError:
                 continue
             if not mode & stat.S_IROTH:
-                found.append(Path(path))
+                found.append(_as_path(path))
     return tuple(found)

@@ -26,20 +26,34 @@ _MARKERS = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "shims", "lib/module
 _LIBRARIES = ("lib", "lib64", "libexec")
 
 
-def find_toolchains(variables: Mapping[str, str], writable: Iterable[Path]) -> list[Path]:
-    """The folders and single files, as they are named, so with the links on the way to them.
-
-    `writable` are the project's folders. A link there is an agent's or a stranger's word, and is
-    followed only to a Python.
-    """
-    projects = [resolved(folder) for folder in writable]
+def program_folders(variables: Mapping[str, str]) -> list[Path]:
+    """Where a command with these variables looks for programs, and where this Python is."""
     folders = [Path(name) for name in variables.get("PATH", "").split(os.pathsep) if os.path.isabs(name)]
     folders.append(Path(sys.executable).parent)
     folders += [Path(variables[name], "bin") for name in VARIABLES if os.path.isabs(variables.get(name, ""))]
+    return list(dict.fromkeys(folders))
+
+
+def venv_pythons(project: Path) -> tuple[Path, ...]:
+    """The Python of each virtual environment at the top of a project."""
+    try:
+        names = [name for name in os.listdir(project) if os.path.isfile(f"{project}/{name}/pyvenv.cfg")]
+    except OSError:
+        return ()
+    return tuple(resolved(project) / name / "bin" / "python" for name in sorted(names))
+
+
+def find_toolchains(
+    variables: Mapping[str, str], project: Path | None, venv_pythons: Iterable[Path]
+) -> list[Path]:
+    """The folders and single files, as they are named, so with the links on the way. Some may not exist.
+
+    A link in the project is an agent's or a stranger's word, and is followed only to a Python.
+    """
     found: list[Path] = []
-    pythons = [project / name / "bin" / "python" for project in projects for name in _venvs(project)]
-    for folder in dict.fromkeys(folders):
-        if any(is_within(step, project) for step in (folder, resolved(folder)) for project in projects):
+    pythons = list(venv_pythons)
+    for folder in program_folders(variables):
+        if project and any(is_within(step, project) for step in (folder, resolved(folder))):
             pythons.append(folder / "python")
             if folder == resolved(folder) and os.path.isfile(folder.parent / "pyvenv.cfg"):
                 found.append(folder.parent)  # a checkout of the project lacks it
@@ -49,14 +63,7 @@ def find_toolchains(variables: Mapping[str, str], writable: Iterable[Path]) -> l
     for python in pythons:
         found += [step.parent.parent for step in _steps(python) if _has_python(step.parent.parent)]
     home = resolved(os.path.expanduser("~"))
-    return [path for path in dict.fromkeys(found) if os.path.exists(path) and not _is_shared(path, home)]
-
-
-def _venvs(project: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(project) if os.path.isfile(project / name / "pyvenv.cfg")]
-    except OSError:
-        return []
+    return [path for path in dict.fromkeys(found) if not _is_shared(path, home)]
 
 
 @functools.lru_cache(maxsize=256)
