@@ -65,7 +65,10 @@ def spec_of(options: Mapping[str, Any], pool: Settings | None, secrets: set[str]
 
 
 class ManagedEnvironment(Managed):
-    """Closing it first closes the tasks and sessions that are in it, and cancels its calls."""
+    """An open environment, with the tasks and sessions that use it.
+
+    Closing it first closes those, and cancels the calls that are running in it.
+    """
 
     def __init__(self, supervisor: Supervisor, spec: EnvironmentSpec, *, transient: bool = False) -> None:
         """A `transient` one closes when its last user leaves."""
@@ -88,6 +91,7 @@ class ManagedEnvironment(Managed):
             raise
 
     async def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run `work`, or raise `SessionClosedError` if the environment closes meanwhile."""
         self._check_usable()
         scope = trio.CancelScope()
         over = self._calls[scope] = trio.Event()
@@ -111,7 +115,9 @@ class ManagedEnvironment(Managed):
         may_be_paused = self.closing and not self._discarding
         self._discarding = True
         await self.close()
-        if may_be_paused and (key := self.environment.spec.key) is not None:
+        # An earlier `close` has paused it, so the one above removed nothing.
+        key = self.environment.spec.key
+        if may_be_paused and key is not None:
             await off_loop((await KeyedFolder.claim(key)).remove)
 
     def join(self, user: Managed) -> None:
@@ -126,6 +132,7 @@ class ManagedEnvironment(Managed):
     async def leave(self, user: Managed) -> None:
         """Forget a user, and close a transient environment that has no other."""
         self.forget(user)
+        # If `_shut_down` is waiting for this user, then waiting for the close here would never end.
         if self.transient and not self._users and user not in self._awaited:
             await self.close()
 

@@ -72,7 +72,10 @@ Sink = Callable[[RunRecord], None]
 
 
 class RecordStream:
-    """A sink in `sinks` gets this run's records, and one in `tree_sinks` those of its sub-agents too."""
+    """Numbers a run's events and hands them to its sinks.
+
+    A sink in `sinks` gets this run's records, and one in `tree_sinks` those of its sub-agents too.
+    """
 
     def __init__(self, run: int, parent: "RecordStream | None") -> None:
         self.run, self._parent = run, parent.run if parent else None

@@ -111,7 +111,8 @@ async def open_supervisor() -> AsyncIterator[Supervisor]:
             supervisor.begin_close()
     except BaseExceptionGroup as group:
         # Ctrl-C lands in whatever runs: an async tool, or the wait for the close.
-        if group.split((KeyboardInterrupt, trio.Cancelled))[1] or not group.subgroup(KeyboardInterrupt):
+        _, others = group.split((KeyboardInterrupt, trio.Cancelled))
+        if others or not group.subgroup(KeyboardInterrupt):
             raise
         raised = KeyboardInterrupt()
     if raised:

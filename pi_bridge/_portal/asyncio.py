@@ -50,7 +50,7 @@ class AsyncioPortal(Portal):
         try:
             await done.wait()
         finally:
-            with suppress(RuntimeError):
+            with suppress(RuntimeError):  # the asyncio loop has closed
                 future.cancel()
         return future.result()
 

@@ -13,7 +13,10 @@ from pi_bridge.types import RunResult
 
 
 async def submit(loop: Loop, job: PoolJob, future: "Future[RunResult[Any]]") -> None:
-    """The future stays pending until it is settled, because a running one could not be cancelled."""
+    """Queue a job, and tie it to a future.
+
+    The future stays pending until it is settled, because a running one could not be cancelled.
+    """
     abort = [job.begin_close]  # emptied at the end, so that a future that is kept holds only its result
 
     def pass_on_cancel(_: object) -> None:
@@ -29,10 +32,10 @@ async def submit(loop: Loop, job: PoolJob, future: "Future[RunResult[Any]]") -> 
 
 
 def _settle_off_loop(future: "Future[RunResult[Any]]", job: PoolJob) -> None:
-    """The future's callbacks are the user's, and may block. At exit, though, no thread can start."""
+    """Settle the future on a thread, since its callbacks are the user's and may block."""
 
     def settle() -> None:
-        with suppress(InvalidStateError):
+        with suppress(InvalidStateError):  # its owner has cancelled it
             try:
                 result = job.outcome()
             except Exception as error:
@@ -42,5 +45,5 @@ def _settle_off_loop(future: "Future[RunResult[Any]]", job: PoolJob) -> None:
 
     try:
         trio.lowlevel.start_thread_soon(settle, lambda _: None)
-    except RuntimeError:
+    except RuntimeError:  # at exit, no thread can start
         settle()

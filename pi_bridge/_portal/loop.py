@@ -42,7 +42,7 @@ class PortalCall(Generic[T]):
             self.end()
 
     def cancel(self) -> None:
-        """Ctrl-C may have come before it was handed to the loop."""
+        """Cancel the call. If Ctrl-C came before it was handed to the loop, this also ends it."""
         self.scope.cancel()
         if not self.begun:
             self.end()
@@ -95,7 +95,7 @@ class Loop:
         return call.unwrap()
 
     def start(self, call: PortalCall[T]) -> None:
-        """It runs in a copy of the caller's context."""
+        """Start a call without waiting. It runs in a copy of the caller's context."""
         self._check_running()
         try:
             self._token.run_sync_soon(contextvars.copy_context().run, self._begin, call)
@@ -103,7 +103,7 @@ class Loop:
             call.end()
 
     def soon(self, fn: Callable[[], object]) -> None:
-        """Never waits and never raises, so a finaliser on any thread may use it."""
+        """Run `fn` on the loop. This never waits or raises, so a finaliser on any thread may use it."""
         if self.running:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(fn)

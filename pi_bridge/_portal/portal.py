@@ -14,14 +14,14 @@ Ts = TypeVarTuple("Ts")
 
 
 class Portal:
-    """Under trio there is nothing to cross: the core runs on the user's own loop."""
+    """The portal for trio, which has nothing to cross: the core runs on the user's own loop."""
 
     async def call(self, fn: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
-        """Cancellation reaches `fn`, which unwinds before it goes on."""
+        """Await `fn` on the core's loop. A cancellation reaches it, and waits until it has unwound."""
         return await fn(*args)
 
     async def call_back(self, fn: Callable[[], Any]) -> Any:
-        """The core's `Caller`."""
+        """Run a user's function for the core. This is the core's `Caller`."""
         return await on_trio(fn)
 
     def soon(self, fn: Callable[[], object]) -> None:

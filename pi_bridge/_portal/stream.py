@@ -72,5 +72,6 @@ class BlockingStream(EventStream[Any]):
 
     def _finish(self) -> None:
         if not self._run.done.is_set():
+            # If the loop has shut down, the run has ended with it.
             with suppress(SessionClosedError):
                 self._loop.call(self._session.finish, self._run)

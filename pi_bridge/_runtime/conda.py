@@ -9,12 +9,12 @@ from pi_bridge._runtime.store import ensure, run_installer
 
 
 def conda_folder(home: Path, name: str) -> Path:
-    """Named by platform, because different machines may share one home folder."""
+    """Return a program's folder. It is named by platform, because machines may share a home folder."""
     return home / f"{name}-{sys.platform}-{os.uname().machine}"
 
 
 def _install_requirements(requirements: Path, target: Path) -> None:
-    """py-rattler is larger than all other dependencies together, so it is fetched for this install alone."""
+    """Fetch py-rattler for this install alone, since it is larger than all other dependencies together."""
     options = ["--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-user", "--quiet"]
     run_installer(
         [sys.executable, "-m", "pip", "install", *options, "--target", target, "-r", requirements],

@@ -22,7 +22,8 @@ def find_node(home: Path) -> tuple[Path, str]:
         return _named_node(home, named)
     # A version manager's shim picks a Node by folder and setting, so take the program behind it.
     shim = which("node")
-    if shim and (program := ask(home, shim, "-p", "process.execPath")):
+    program = ask(home, shim, "-p", "process.execPath") if shim else ""
+    if program:
         version = _version(home, Path(program))
         if version and at_least(version, _OLDEST) and not _bypasses_proxy(version):
             return Path(program), version
@@ -45,9 +46,10 @@ def private_node(home: Path) -> Path:
 
 def _named_node(home: Path, named: str) -> tuple[Path, str]:
     node = which(os.path.expanduser(named))
+    version = _version(home, node) if node else None
     if node is None:
         problem = "is not a program"
-    elif (version := _version(home, node)) is None:
+    elif version is None:
         problem = "does not answer `--version` as Node does"
     elif not at_least(version, _OLDEST):
         problem = f"is Node {version}"

@@ -20,7 +20,7 @@ class Agents:
     def __init__(self, pool: AsyncPool | None, journal: Journal | None) -> None:
         self.logs: dict[str, TaskLog] = {}
         self.used: dict[str, Used] = {}
-        """By the keys of their logs. A result knows more than a log that could not be written."""
+        """What each has used, by its log's key. A result knows more than a log that could not be written."""
         self.running: set[str] = set()
         self._pool, self._journal = pool, journal
         self._checking: tuple[Record, int] | None = None
@@ -33,10 +33,11 @@ class Agents:
 
     @property
     def own_logs(self) -> Mapping[str, TaskLog]:
-        """Those of the agent whose work is scored, one for each prompt."""
+        """The logs of the agent whose work is scored, one for each prompt."""
         return {key: log for key, log in self.logs.items() if is_agent_key(key)}
 
     def recall(self, logs: Iterable[TaskLog]) -> None:
+        """Take in the logs of agents that have run, here or before a pause."""
         for log in logs:
             self.logs[str(log.id)] = self.used[str(log.id)] = log
 
@@ -47,6 +48,7 @@ class Agents:
         try:
             result = await self._pool.run(task, key=key)
         finally:
+            # Also a cancelled agent has cost something, which only its log can tell.
             with trio.CancelScope(shield=True), suppress(JournalError):
                 self.recall(filter(None, [await trio.to_thread.run_sync(self._journal.read, key)]))
             self.running.remove(key)

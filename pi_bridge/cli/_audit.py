@@ -41,7 +41,8 @@ def _listing(run: batch.Results) -> Iterator[str]:
     several = any(record.sample for record in run.results)
     for record in run.results:
         if record.flags:
-            yield one_line(record.id) + f" (sample {record.sample})" * several
+            name = one_line(record.id)
+            yield f"{name} (sample {record.sample})" if several else name
             yield from (f"    {one_line(flag)}" for flag in record.flags)
     summary = run.summary
     yield f"Flagged: {summary.flagged:,} of {plural(summary.passed, 'passing sample')}."

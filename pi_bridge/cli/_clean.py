@@ -20,5 +20,6 @@ def clean(*, paused: bool = False) -> None:
         print(f"Removed {what}")
     if not removed:
         print("There was nothing to remove.")
-    if not paused and (count := len(paused_environments())):
+    count = 0 if paused else len(paused_environments())
+    if count:
         print(f"Paused environments that were kept: {count}. Add --paused to remove them.")

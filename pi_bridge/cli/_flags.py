@@ -84,6 +84,7 @@ def with_flags(command: Callable[..., int]) -> Callable[..., int]:
                     given |= build(**parts)
             return command(*arguments, **given)
 
+    # Cyclopts reads a command's flags from its signature.
     call.__dict__["__signature__"] = inspect.Signature(keywords)
     call.__annotations__ = {each.name: each.annotation for each in keywords}
     return call
@@ -98,6 +99,7 @@ def _names(function: Callable[..., object]) -> list[str]:
 
 
 def _placed(name: str) -> Parameter:
+    """Return the settings that put an option's flag under its heading in `--help`."""
     groups = [group for options, group in _GROUPS.items() if name in declared(options)]
     return Parameter(group=_GROUPS[declaration.ModelOptions] if name == "model" else groups, json_list=False)
 
@@ -122,7 +124,7 @@ def _option_flag(name: str, option: Option) -> Keyword:
     parameter = Parameter(
         name=flag,
         negative=f"--no-{flag[2:]}" if option.default is True else (),
-        help=option.help + " Repeatable." * repeatable,
+        help=f"{option.help} Repeatable." if repeatable else option.help,
         metavar=option.metavar or metavar,
         show_default=hint is not bool and bool(option.default),
     )

@@ -20,13 +20,15 @@ def read_mcp_servers(paths: list[Path]) -> dict[str, Any]:
         text = read_text(path)
         try:
             found = _servers(json.loads(text, object_pairs_hook=_distinct))
+            # Making a task checks the servers here, where the error can name the file.
             Task("Its servers are checked.", mcp_servers=found)
         except json.JSONDecodeError as error:
             raise InputError(f"{path} is not valid JSON: {error}.") from None
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: {str(error).replace('mcp_servers', 'mcpServers')}.") from None
-        for name in found.keys() & servers.keys():
-            raise InputError(f"{path}: another --mcp-config has a server named {name!r} too.")
+        for name in found:
+            if name in servers:
+                raise InputError(f"{path}: another --mcp-config has a server named {name!r} too.")
         servers |= found
     return servers
 

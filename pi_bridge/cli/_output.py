@@ -19,7 +19,7 @@ class ExitStatus(IntEnum):
 
 
 def tell(text: str) -> None:
-    """Write to stderr. The text may quote a task or a model, so it cannot steer the terminal."""
+    """Write to stderr, with control characters escaped, since the text may quote a task or a model."""
     with suppress(OSError):
         print(plain(text), file=sys.stderr)
 

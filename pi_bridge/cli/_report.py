@@ -61,7 +61,7 @@ def report(
 
 
 def _rate(text: str) -> float:
-    """A number over 1 can only be a percentage."""
+    """Read a rate such as 0.8 or 80%. A number over 1 can only be a percentage."""
     with suppress(ValueError):
         number = float(text.strip().removesuffix("%").replace(",", "."))
         if 0 <= number <= 100:

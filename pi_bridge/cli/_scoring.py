@@ -57,7 +57,8 @@ def score(
     left = [record for record in results.results if record.not_rescored]
     for cause, count in Counter(record.not_rescored for record in left).most_common(10):
         example = next(record.id for record in left if record.not_rescored == cause)
-        complain(f"Not scored again: {example}{f' and {count - 1:,} more' * (count > 1)}: {cause}.")
+        others = f" and {count - 1:,} more" if count > 1 else ""
+        complain(f"Not scored again: {example}{others}: {cause}.")
     if not options.get("replay") and any(record.beyond_diff for record in left):
         complain("--replay makes such work again from its recorded tool calls.")
     return ExitStatus.UNFINISHED if left else ExitStatus.DONE

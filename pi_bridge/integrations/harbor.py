@@ -137,7 +137,7 @@ class Agent(BaseAgent):
             raise _error_of(results[0])
 
     def _describe_mcp_servers(self) -> str:
-        """Only commands inside can reach them."""
+        """List the task's MCP servers for the system prompt, since only commands inside can reach them."""
         lines = [
             f"- {each.name} ({each.transport}): {each.url or ' '.join([each.command or '', *each.args])}"
             for each in self.mcp_servers

@@ -126,7 +126,10 @@ def _model_of(theirs: inspect_model.Model) -> tuple[Provider, Model]:
 
 
 def _prompts(messages: list[ChatMessage], options: Options) -> dict[str, str]:
-    """Pi takes one prompt, so a conversation that has begun is written out in it."""
+    """Turn a sample's messages into a prompt and an addition to the system prompt.
+
+    Pi takes one prompt, so a conversation that has begun is written out in it.
+    """
     if any(part.type not in ("text", "reasoning") for each in messages for part in each.content_list):
         raise ValueError("Pi takes only text from a sample. Put other input in the sample's files.")
     system = [message.text for message in messages if message.role == "system"]
@@ -139,7 +142,10 @@ def _prompts(messages: list[ChatMessage], options: Options) -> dict[str, str]:
 
 
 def _limits(ours: Limits, messages: int) -> Limits:
-    """Inspect hears of a turn when its tools are running already, so Pi has to count turns itself."""
+    """Add Inspect's limits on turns and messages to ours.
+
+    Inspect hears of a turn when its tools are running already, so Pi has to count turns itself.
+    """
     theirs, turns = sample_limits(), [ours.turns] if ours.turns else []
     if theirs.turn.remaining is not None:
         turns.append(int(theirs.turn.remaining))

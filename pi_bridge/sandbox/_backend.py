@@ -36,6 +36,8 @@ _OF_THIS_MACHINE = ("PATH", "HOME", "USER", "TMPDIR", "LANG", "LC_ALL", "LC_CTYP
 # What each search program may be called, and an option that too old a version refuses.
 _SEARCH_PROGRAMS = {"rg": ("rg", "--no-config --json"), "fd": ("fd fdfind", "--no-require-git")}
 
+NOT_A_PROJECT = "it is not a git repository, and no workspace was copied into it"
+"""Why a working folder that comes with a sandbox has no diff."""
 NO_FOLDER = "no folder"
 """The errors of a command whose folder is missing."""
 
@@ -135,7 +137,7 @@ class Backend(abc.ABC):
         """The hosts that its proxy has refused, since they were last reported."""
         self.programs_folder = f"/tmp/pi-bridge-{os.urandom(8).hex()}"
         self._ran_commands = False
-        """Since the last sweep. Without that, no process can be left, and none is looked for."""
+        """Whether any command has run since the last sweep. If not, no process is looked for."""
 
     # What each kind implements.
 
@@ -185,6 +187,7 @@ class Backend(abc.ABC):
         found = await self._find_program(name)
         if not found:
             copy = f"{self.programs_folder}/{name}"
+            # If /tmp cannot be written there, the error below says what to do.
             with suppress(ScriptError), host_path.open("rb") as file:
                 await self.run(
                     f"mkdir -p {self.programs_folder} && cat >{copy} && chmod +x {copy}", input=file
@@ -205,7 +208,7 @@ class Backend(abc.ABC):
         return (await self.run(script)).decode()
 
     def service(self, name: str) -> "Backend":
-        """The way into one service of a compose file."""
+        """Return the backend of one service of a compose file."""
         raise ValueError("service needs a Container with a compose file")
 
     async def set_network(self, mode: bool | tuple[str, ...]) -> None:

@@ -47,7 +47,7 @@ class Request:
 
 
 def text_of(content: str | Iterable[Json] | None) -> str:
-    """Every format gives content as a string or as blocks, of which images have no text."""
+    """Return the text of content, which every format gives as a string or as blocks."""
     if isinstance(content, str):
         return content
     return "\n".join(block["text"] for block in content or () if "text" in block)

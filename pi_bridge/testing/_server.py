@@ -124,7 +124,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(fault.status, headers, body)
 
     def _send(self, status: int, headers: dict[str, object], body: bytes) -> None:
-        """Head and body in one write."""
+        """Send a response, with its head and body in one write."""
         lines = [f"HTTP/1.1 {status} {self.responses.get(status, ('Error',))[0]}"]
         lines += [f"{name}: {value}" for name, value in headers.items()]
         self.wfile.write("\r\n".join([*lines, "", ""]).encode() + body)

@@ -82,7 +82,7 @@ def context_of(path: Sequence[Entry]) -> list[Json]:
 
 
 def uncompacted(path: Sequence[Entry]) -> list[Json]:
-    """The same for a model whose context never fills."""
+    """The messages that would be in the context of a model that never needs a compaction."""
     return context_of([entry for entry in path if entry["type"] != "compaction"])
 
 
@@ -125,7 +125,8 @@ def as_answer(message: Json) -> Json:
 def _chat(path: Sequence[Entry]) -> Json:
     messages = context_of(path)
     first = next((at for at, message in enumerate(messages) if message["role"] == "user"), None)
-    if first is not None and (folder := _last_note(path).get("folder")):
+    folder = _last_note(path).get("folder")
+    if first is not None and folder:
         blocks = [*_blocks(messages[first]), {"type": "text", "text": folder}]
         messages[first] = {"role": "user", "content": blocks}
     # An answer without text is left out of later requests, but it is what this one got.
@@ -168,7 +169,7 @@ def _blocks(message: Json) -> list[Json]:
 
 
 def _content(blocks: list[Json], images: bool) -> str | list[Json]:
-    """Text alone is one string, joined as servers join its parts."""
+    """Convert a message's blocks. Text alone is one string, joined as servers join its parts."""
     if not images or all(block["type"] == "text" for block in blocks):
         return _text(blocks, "(image omitted: model does not support images)")
     return [
@@ -182,12 +183,18 @@ def _content(blocks: list[Json], images: bool) -> str | list[Json]:
 def _text(blocks: Iterable[Json], for_images: str | None) -> str:
     parts: list[str] = []
     for is_text, group in itertools.groupby(blocks, lambda block: block["type"] == "text"):
-        parts += [block["text"] for block in group] if is_text else [for_images] if for_images else []
+        if is_text:
+            parts += [block["text"] for block in group]
+        elif for_images:
+            parts.append(for_images)
     return "\n".join(parts)
 
 
 def _results(results: list[Json], images: bool) -> Iterator[Json]:
-    """A tool's message holds only text, so the images of a turn's results follow in one of the user's."""
+    """Convert one turn's tool results.
+
+    A tool's message holds only text, so the images of a turn's results follow in one of the user's.
+    """
     attached: list[Json] = []
     for result in results:
         shown = [block for block in _blocks(result) if images and block["type"] == "image"]

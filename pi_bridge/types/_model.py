@@ -264,7 +264,7 @@ class Model:
 
 
 def as_provider(name: str, value: object) -> Provider:
-    """A string is a URL, or the name of a provider in the catalogue."""
+    """Return a `Provider`. A string is a URL, or the name of a provider in the catalogue."""
     if isinstance(value, str):
         return Provider(value) if "://" in value else Provider.named(value)
     return check.instance(name, value, Provider)

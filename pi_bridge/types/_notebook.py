@@ -17,8 +17,9 @@ _DIFF_COLOURS = {"+": "#2da44e30", "-": "#cf222e30"}
 
 def result_html(result: "RunResult[Any]") -> str:
     usage = result.usage
-    facts = [f"{result.turns} turn{'s' * (result.turns != 1)}", f"{usage.total_tokens:,} tokens"]
-    facts += [f"${usage.cost:.4f}"] if usage.cost is not None else []
+    facts = ["1 turn" if result.turns == 1 else f"{result.turns} turns", f"{usage.total_tokens:,} tokens"]
+    if usage.cost is not None:
+        facts.append(f"${usage.cost:.4f}")
     parts = [f"<p><b>{escape(result.stop_reason)}</b> · {' · '.join(facts)} · {result.seconds:.1f} s</p>"]
     output = None if result.output is None else repr(result.output)
     parts += [_pre(_escaped(text)) for text in (result.error, result.text, output) if text]
@@ -55,12 +56,11 @@ def _labelled(message: Message) -> Iterator[tuple[str, str]]:
 
 
 def _diff(patch: str) -> str:
-    return "\n".join(
-        f'<span style="background:{colour}">{line}</span>'
-        if (colour := _DIFF_COLOURS.get(line[:1]))
-        else line
-        for line in _escaped(patch).split("\n")
-    )
+    lines = []
+    for line in _escaped(patch).split("\n"):
+        colour = _DIFF_COLOURS.get(line[:1])
+        lines.append(f'<span style="background:{colour}">{line}</span>' if colour else line)
+    return "\n".join(lines)
 
 
 def _escaped(text: str) -> str:

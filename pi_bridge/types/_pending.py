@@ -37,7 +37,7 @@ def pending_calls(entries: Sequence[Entry]) -> list[ToolCallEvent]:
 
 
 def _exact_arguments(call: Mapping[str, Any]) -> Any:
-    """Pi's own reading of the model's text rounds large integers."""
+    """Parse a call's arguments from the model's text, since Pi's own reading rounds large integers."""
     with suppress(ValueError):
         arguments = json.loads(call.get("raw") or "")
         if isinstance(arguments, dict):

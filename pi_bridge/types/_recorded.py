@@ -68,7 +68,10 @@ def conversation(given: str | os.PathLike[str] | Mapping[str, Any]) -> str:
 
 
 def mcp_servers(servers: Mapping[str, Mapping[str, Any]] | None) -> dict[str, str]:
-    """Only a digest, as an argument or a URL can hold a key. A new key in `env` or `headers` is no change."""
+    """Return a digest of each server's settings.
+
+    Only a digest, as an argument or a URL can hold a key. A new key in `env` or `headers` is no change.
+    """
     return {
         name: _digest(
             {key: sorted(value) if key in ("env", "headers") else value for key, value in each.items()}

@@ -24,9 +24,9 @@ def _with_items(schema: Any) -> Any:
     for key in schema.keys() & _NAMED_SUBSCHEMAS:
         schema[key] = {name: _with_items(part) for name, part in schema[key].items()}
     kinds = schema.get("type", ())
-    if "array" in ([kinds] if isinstance(kinds, str) else kinds) and isinstance(
-        schema.get("items", True), bool
-    ):
+    is_array = "array" in ([kinds] if isinstance(kinds, str) else kinds)
+    lacks_items = isinstance(schema.get("items", True), bool)
+    if is_array and lacks_items:
         if schema.get("items") is False:
             schema.setdefault("maxItems", len(schema.get("prefixItems", ())))
         schema["items"] = {}
@@ -52,7 +52,7 @@ def shape_of(name: str, declared: object) -> Shape:
 
 
 def _as_one_field(shape: Shape) -> Shape:
-    """A tool's arguments are an object, so a list or a single value goes in its field "answer"."""
+    """Wrap a list or a single value in the field "answer", since a tool's arguments are an object."""
     inner = dict(shape.schema)
     definitions = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
     schema = {"type": "object", "properties": {"answer": inner}, "required": ["answer"], **definitions}
@@ -149,7 +149,7 @@ def _class_shape(declared: Any) -> Shape:
 
 
 def _with_inline_root(schema: dict[str, Any]) -> dict[str, Any]:
-    """Providers want the fields at the top, not behind a $ref."""
+    """Put the schema's fields at its top, where providers want them, and not behind a $ref."""
     definitions = schema.pop("$defs", {})
     reference = schema.get("$ref")
     if reference:

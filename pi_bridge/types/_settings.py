@@ -69,7 +69,10 @@ class Settings:
         found = {f"tool {tool.name!r}": tool.fn for tool in self.custom_tools}
         for name in _CHAINED:
             found |= {f"{name} hook {number}": hook for number, hook in enumerate(getattr(self, name), 1)}
-        return found | {name: hook for name in ("on_question", "on_stop") if (hook := getattr(self, name))}
+        for name in ("on_question", "on_stop"):
+            if getattr(self, name):
+                found[name] = getattr(self, name)
+        return found
 
     def for_worker(self) -> dict[str, object]:
         """The options that the Node worker acts on, as JSON."""

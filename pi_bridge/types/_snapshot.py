@@ -42,7 +42,7 @@ def to_snapshot(entries: Sequence[Entry], diff: str | None = None) -> dict[str, 
 
 
 def from_snapshot(snapshot: Mapping[str, Any]) -> SnapshotHistory:
-    """Version 1 differs only in having no diff."""
+    """Check a snapshot, and return its entries and its diff. Version 1 differs only in having no diff."""
     version, entries, diff = snapshot.get("version"), snapshot.get("entries"), snapshot.get("diff")
     if isinstance(version, int) and version > VERSION:
         raise ValueError(f"resume: snapshot version {version} is later than {VERSION}; upgrade pi-bridge")

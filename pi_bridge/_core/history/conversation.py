@@ -34,14 +34,17 @@ _ENDED = "Background processes have ended."
 PROCESSES_ENDED = f"[The run was stopped here and has been resumed. {_ENDED}]"
 
 _ANSWER = "piBridgeAnswer"
-"""node_bridge/tools/python.js writes it."""
+"""The key of a typed answer in a tool result's details, as node_bridge/tools/python.js writes it."""
 
 # Pi keeps state by session id, so two live sessions must not share one.
 _live_ids: set[str] = set()
 
 
 class Conversation:
-    """Entries are only ever added, or replaced as a whole, so other threads may read them."""
+    """A session's entries, and the session file that stores them.
+
+    Entries are only ever added, or replaced as a whole, so other threads may read them.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -152,7 +155,10 @@ class Conversation:
             return
 
     def note_lost_processes(self) -> None:
-        """Tell the agent in its last tool result, where no extra message disturbs the conversation."""
+        """Tell the agent that its background processes have ended.
+
+        The note is added to its last tool result, where no extra message disturbs the conversation.
+        """
         results = [
             at
             for at, entry in enumerate(self.entries)
@@ -176,7 +182,7 @@ class Conversation:
             self._file.close()
 
     async def _resume(self, source: Path) -> None:
-        """Go on under the file's id, and in the file itself, unless another session does."""
+        """Load a session file, and keep its id and write to it, unless another session does."""
         file = self._file_at(source)
         try:
             if self._settings.persist and source.is_file() and file.claim():
@@ -220,6 +226,7 @@ class Conversation:
         self.append({"type": "message", **self._next_place(), "message": message})
 
     def _next_place(self) -> Entry:
+        """Return the id, parent and time for an entry that follows the last one."""
         parent = self.entries[-1]["id"] if self.entries[1:] else None
         return {"id": os.urandom(4).hex(), "parentId": parent, "timestamp": _now()}
 

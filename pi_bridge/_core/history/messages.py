@@ -28,6 +28,7 @@ def pi_messages(entries: Iterable[Entry]) -> list[Message]:
 
 
 def is_whole(message: Message) -> bool:
+    """Whether the message was not broken off by an error or an abort."""
     return message.get("stopReason") not in _BROKEN_OFF
 
 
@@ -63,6 +64,7 @@ def _blocks(message: Message) -> list[Any]:
             blocks.append({"type": kind, kind: block[kind]})
         # A call that was cut off never ran, and has no result.
         elif kind == "toolCall" and is_whole(message):
+            # A deep copy, so that a caller who changes it cannot change the conversation.
             arguments = msgspec.json.decode(msgspec.json.encode(block.get("arguments", {})))
             blocks.append(
                 {

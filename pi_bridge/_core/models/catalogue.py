@@ -66,6 +66,7 @@ def log_in(pi_config: str, provider: str, model: str, rejected: str) -> dict[str
     return dict(msgspec.json.decode(_look_up("credentials", _folder(pi_config), question)))
 
 
+# The unused parameters of these two functions are part of the cache's key.
 @functools.lru_cache(maxsize=1)
 def _built_in(_named_pi: str | None) -> dict[str, ProviderListing]:
     runtime = find_runtime()
@@ -95,7 +96,10 @@ def _script(runtime: Runtime) -> Path:
 
 
 def _look_up(command: str, folder: Path, question: bytes = b"") -> bytes:
-    """Unlike a worker, this process has the user's whole environment, to which `models.json` may refer."""
+    """Run lookup.js on a Pi folder, and return what it prints.
+
+    Unlike a worker, this process has the user's whole environment, to which `models.json` may refer.
+    """
     runtime = find_runtime()
     flags, compile_cache = quick_start(runtime.home, runtime.node, runtime.compile_cache)
     own = {"NODE_OPTIONS": "", "NODE_USE_ENV_PROXY": "1", "PI_OFFLINE": "1"}

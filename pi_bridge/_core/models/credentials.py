@@ -7,7 +7,6 @@ import threading
 import time
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 
 import attrs
 
@@ -116,9 +115,10 @@ def is_available(provider: Provider) -> bool:
     """Whether a named provider has credentials, without running a function or refreshing a login."""
     if provider.pi_config is not None:
         return catalogue.listing_of(provider.name or "", provider.pi_config).configured
-    with suppress(ValueError):
+    try:
         return bool(provider.api_key or (provider.name and obtain(provider)))
-    return False
+    except ValueError:
+        return False
 
 
 def key_variables(provider: Provider) -> tuple[str, ...]:
@@ -153,7 +153,10 @@ def variables_of(provider: Provider) -> dict[str, str]:
 
 
 def _scope(provider: Provider, model: str) -> str:
-    """A models.json may give each model headers of its own."""
+    """Return the key under which credentials are remembered.
+
+    A key function serves all models, but a models.json may give each model headers of its own.
+    """
     return "" if callable(provider.api_key) else model
 
 
@@ -173,7 +176,10 @@ def _renew(provider: Provider, model: str, rejected: Credentials | None) -> Cred
 
 
 def _from_environment(provider: Provider, key: str) -> Credentials:
-    """A provider without a name takes nothing from the environment."""
+    """Complete a given key, or find one, from this process's variables.
+
+    A provider without a name takes nothing from the environment.
+    """
     headers: dict[str, str | None] = dict(provider.headers or {})
     variables, keys, chain = variables_of(provider), _keys_set(provider), False
     if provider.name and not key:
@@ -217,7 +223,9 @@ def _from_pi(provider: Provider, model: str, rejected: Credentials | None) -> Cr
 
 
 def _keys_set(provider: Provider) -> dict[str, str]:
-    return {name: key for name in key_variables(provider) if (key := os.environ.get(name, "").strip())}
+    """Return those of the provider's key variables that are set, in the order in which Pi tries them."""
+    values = {name: os.environ.get(name, "").strip() for name in key_variables(provider)}
+    return {name: value for name, value in values.items() if value}
 
 
 def _check_address(provider: Provider, variables: Mapping[str, str]) -> None:

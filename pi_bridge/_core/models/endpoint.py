@@ -49,7 +49,7 @@ class Endpoint:
 
     @classmethod
     async def of(cls, provider: Provider, model: Model) -> "Endpoint":
-        """Raises ValueError for an unknown name or a missing key."""
+        """Look up a model and its credentials. Raises ValueError for an unknown name or a missing key."""
         if needs_catalogue(provider):  # its first use may install Pi
             found = await trio.to_thread.run_sync(resolve, provider, model, abandon_on_cancel=True)
         else:
@@ -63,7 +63,11 @@ class Endpoint:
 
     @classmethod
     async def with_fallbacks(cls, settings: Settings) -> "Endpoint":
-        """All are looked up now, so that a mistake shows before the outage, and their keys are withheld."""
+        """Look up the model of these settings, and its fallbacks.
+
+        All are looked up now, so that a mistake shows before an outage, and so that their keys are withheld
+        from commands.
+        """
         endpoint = await cls.of(settings.provider, settings.model)
         endpoint.fallbacks = [await cls.of(provider, model) for provider, model in settings.fallback]
         for each in (endpoint, *endpoint.fallbacks):
@@ -75,6 +79,7 @@ class Endpoint:
         return endpoint
 
     def require_price(self, option: str | None) -> None:
+        """Raise ValueError if `option`, a limit on cost, is set and a model's price is unknown."""
         for fallback in self.fallbacks:
             fallback.require_price(option)
         if option and not self.priced:
@@ -100,6 +105,7 @@ class Endpoint:
                 ask = partial(credentials.obtain, self._provider, model, used if rejected else None)
                 latest = await _in_time(ask)
             except ValueError:
+                # Credentials are renewed early, so the old ones may still serve for a few minutes.
                 if rejected or time.time() > latest.expires:
                     raise
         self.credentials = latest

@@ -64,7 +64,10 @@ def needs_catalogue(provider: Provider) -> bool:
 
 
 def resolve(provider: Provider, model: Model) -> Resolution:
-    """Raises ValueError for an unknown name, or for settings that the model would refuse."""
+    """Combine the catalogue's entry for a model with the user's settings.
+
+    Raises ValueError for an unknown name, or for settings that the model would refuse.
+    """
     name, siblings, at_own_path = _candidates(provider)
     listed = _find(model.name, siblings)
     if provider.name and not listed and not model.api_format:
@@ -155,7 +158,10 @@ def _cost(price: Price) -> dict[str, float]:
 
 
 def _check_temperature(found: Resolution, model: Model) -> None:
-    """Claude answers 400 to a temperature while it thinks, and its newest models always do."""
+    """Raise ValueError for a temperature that the model would refuse.
+
+    Claude answers 400 to a temperature while it thinks, and its newest models always do.
+    """
     entry = found.entry
     if (model.sampling or {}).get("temperature", 1) == 1 or (model.compat or {}).get("supportsTemperature"):
         return

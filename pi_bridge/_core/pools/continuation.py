@@ -33,7 +33,10 @@ _KEEP = "Open an environment with key= to keep its files between runs."
 
 
 class Continuation:
-    """Make it on the caller's thread, so that tasks without an id are counted in the caller's order."""
+    """One task's link to its journal.
+
+    Make it on the caller's thread, so that tasks without an id are counted in the caller's order.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,13 @@ class Continuation:
         parent: SubagentScope | None,
     ) -> None:
         parts = fingerprint(task, settings)
-        self._key = key if key is not None else task.id if task._has_id else journal.next_key(digest(parts))
+        self._key: str | int
+        if key is not None:
+            self._key = key
+        elif task._has_id:
+            self._key = task.id
+        else:
+            self._key = journal.next_key(digest(parts))
         self._journal, self._settings, self._run, self._parent = journal, settings, run, parent
         self._writer = TaskWriter(journal, parts, subagent=parent is not None)
         self._digest = digest(parts)
@@ -109,7 +118,7 @@ class Continuation:
             self._earlier_processes = {process.pid for process in await environment.backend.processes()}
 
     def repair(self, conversation: Conversation, environment: LiveEnvironment) -> None:
-        """Tell the agent what the stop has cost it."""
+        """Answer the tool calls that the stop cut off, and tell the agent if its processes have ended."""
         past = self._writer.past
         if past:
             still_running = past.start.environment == environment.id and not environment.resumed
@@ -138,6 +147,7 @@ class Continuation:
             return None
         if not any(message.get("stop_reason") == "tool_use" for message in result.messages):
             return False
+        # If they cannot be listed, the answer is "unknown".
         with suppress(PiError, OSError), trio.move_on_after(_LISTING_SECONDS, shield=True):
             parents = {process.pid: process.parent for process in await self._shared.backend.processes()}
             roots = {pid for pid, parent in parents.items() if parent not in parents}
@@ -145,7 +155,10 @@ class Continuation:
         return None
 
     async def _with_secrets(self, end: End) -> str | None:
-        """A stored diff as it was, though its environment is gone."""
+        """Return a stored diff with its secrets back in place.
+
+        Its environment is gone, so the secrets are collected again from the settings and the original folder.
+        """
         settings, masks = self._settings, Masks()
         masks.learn(settings.secrets, settings.env)
         masks.add_keys(keys_in([("API_KEY", str(settings.provider.api_key))]))

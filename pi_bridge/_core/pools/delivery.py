@@ -20,7 +20,10 @@ _GRACE_SECONDS = 2
 async def delivering(
     run: Run, task: Task[Any], on_event: OnEvent | None, caller: Caller, aborted: trio.CancelScope
 ) -> AsyncIterator[None]:
-    """The end waits for every delivery; but briefly after an abort, or when stuck past the time limit."""
+    """Deliver the run's events while the block runs, and at its end wait for the rest.
+
+    That wait is short after an abort, or if `on_event` is stuck and the time limit has passed.
+    """
     if not on_event or not run.events:
         yield
         return

@@ -51,7 +51,10 @@ class JobContext:
 
 
 class PoolJob(Managed):
-    """Made on any thread; `submit` and all the rest belong to the loop."""
+    """One task of a pool, from the queue to its result.
+
+    Made on any thread; `submit` and all the rest belong to the loop.
+    """
 
     def __init__(
         self,
@@ -83,9 +86,11 @@ class PoolJob(Managed):
         self._own: LiveEnvironment | None = None
         self._diff: str | None = None
         self._history: GitHistory | None = None
-        self._cwd = (
-            settings.environment.cwd if settings.environment else None if settings.workspace else settings.cwd
-        )
+        self._cwd: Path | None = settings.cwd
+        if settings.environment:
+            self._cwd = settings.environment.cwd
+        elif settings.workspace:
+            self._cwd = None  # a workspace is gone by the time of the result, unless it is kept
         self._continuation: Continuation | None = None
         # A sub-agent without an id cannot be recognised again, and is only a part of its parent's call.
         is_named = key is not None or task._has_id
@@ -123,7 +128,7 @@ class PoolJob(Managed):
         )
 
     def outcome(self) -> RunResult[Any]:
-        """The result; but what a caller must put right is raised."""
+        """Return the result, or raise an error that is the caller's to put right, such as a wrong option."""
         if self.error and not isinstance(self.error, WorkspaceError | ExecError | OSError):
             raise self.error
         return self.result
@@ -192,7 +197,8 @@ class PoolJob(Managed):
             self._unregister()
 
     async def _run_with_recovery(self) -> None:
-        if self._parent and (refusal := self._parent.refusal()):
+        refusal = self._parent.refusal() if self._parent else None
+        if refusal:
             return self._run.stop("error", refusal)
         if self._continuation:
             await self._continuation.open(self._given.environment if self._given else None)
@@ -263,6 +269,7 @@ class PoolJob(Managed):
         return self._continuation.settings if self._continuation else self.settings
 
     async def _place(self) -> Lease:
+        """Choose the worker for the next attempt."""
         fleet = self.supervisor.fleet
         if self.settings.extensions and not (self._parent and self._parent.extended):
             return await fleet.own("task")
@@ -276,6 +283,7 @@ class PoolJob(Managed):
 
     @property
     def _suspect(self) -> bool:
+        """Whether it has been on so many crashed workers that it has to run alone."""
         return self._shared_crashes >= _SHARED_CRASHES
 
     def _may_recover(self, crash: BridgeError) -> bool:
@@ -303,7 +311,10 @@ class PoolJob(Managed):
             await self._session.detach()
 
     async def _shut_down(self) -> None:
-        """The session's processes end first, so that the diff is of a folder at rest."""
+        """Leave the worker, take the diff, store the result and close the task's own environment.
+
+        The session's processes end first, so that the diff is of a folder at rest.
+        """
         await self._leave_worker()
         if self._session:
             self._session.conversation.close()

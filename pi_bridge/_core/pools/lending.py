@@ -40,11 +40,14 @@ class SlotLender:
             await trio.sleep(_POLL_SECONDS)
             since = [cast(_Holder, task).in_tool_since for task in queue.running]
             oldest = min(since, default=math.inf)
+            # A task that came before every running tool call cannot have been started by one.
             self._arrivals = {
                 task: at for task, at in self._arrivals.items() if task in queue.queued and at >= oldest
             }
             idle = sum(began < trio.current_time() - _PATIENCE_SECONDS for began in since)
-            room = min(idle + queue.width, (MAX_DEPTH + 1) * queue.width) if idle >= queue.width else 0
+            if idle < queue.width:
+                continue  # some task is getting on, and will free its slot
+            room = min(idle + queue.width, (MAX_DEPTH + 1) * queue.width)
             # The newest first: it is the deepest, and the others may be waiting for it.
             while self._arrivals and len(queue.running) < room:
                 queue.start(self._arrivals.popitem()[0])

@@ -47,13 +47,17 @@ class MapBuffer:
         return not self._reading and self._handed_back == self._read
 
     def read(self, tasks: Iterator[AnyTask], soon: Callable[[Callable[[], None]], None]) -> None:
-        """On the consumer's thread, to which `tasks` may be bound. Each task starts as soon as it is read."""
+        """Read as many tasks as there is room for, and start each at once.
+
+        Call it on the consumer's thread, to which `tasks` may be bound.
+        """
         began = time.monotonic()
         try:
             for _ in range(self._room):
                 job = self._prepare(next(tasks))
                 self._read += 1
                 soon(partial(self._submit, job))
+                # A slow source must not keep finished results waiting.
                 if time.monotonic() - began > _SLOW_SOURCE_SECONDS and self._ended > self._handed_back:
                     return
         except StopIteration:
@@ -62,7 +66,7 @@ class MapBuffer:
             self._stop_reading(error)
 
     async def wait(self, source: AsyncIterator[AnyTask] | None = None) -> None:
-        """Until there are results, or room to `read`. An async `source` is read meanwhile."""
+        """Wait for results, or for room to `read`. An async `source` is read meanwhile."""
         while True:
             if source is not None and self._room and not self._pulling:
                 self._pulling = True
@@ -84,6 +88,7 @@ class MapBuffer:
 
     @property
     def _room(self) -> int:
+        """How many more tasks may be read now."""
         ahead = 2 * self._width
         most = min(self._ended + ahead, self._handed_back + ahead + MAX_HELD_BACK)
         return max(0, most - self._read) if self._reading else 0
@@ -127,6 +132,7 @@ class MapBuffer:
         self._progress.unpark_all()
 
     def _hand_back(self) -> int:
+        """Move finished tasks to `results`, and return how many there were."""
         ready, self._done = self._done, []
         if self._ordered:
             ready = list(takewhile(lambda job: job.closed.is_set(), self._held))

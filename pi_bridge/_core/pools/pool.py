@@ -32,7 +32,10 @@ from pi_bridge.types._task import as_task
 
 
 class Pool(Supervisor):
-    """Any thread may call the constructor, `prepare`, `session`, `statistics` and `set_budget`."""
+    """What the blocking and the awaited pools have in common.
+
+    Any thread may call the constructor, `prepare`, `session`, `statistics` and `set_budget`.
+    """
 
     def __init__(
         self,
@@ -79,7 +82,7 @@ class Pool(Supervisor):
             raise
 
     def prepare(self, task: str | Task[Any], *, key: str | None = None) -> PoolJob:
-        """Called from one of this pool's own tools, it makes a sub-agent."""
+        """Make a task's job, which is a sub-agent if one of this pool's own tools is calling."""
         task, key = as_task(task), check.optional(check.words)("key", key)
         job = PoolJob(self.context, task, self.settings.merged(task._options), parent_at(self), key)
         job.on_done.append(self._count)
@@ -137,4 +140,5 @@ class Pool(Supervisor):
             await self.journal.close()
 
     def _count(self, job: PoolJob) -> None:
-        self._completed += job.started
+        if job.started:
+            self._completed += 1

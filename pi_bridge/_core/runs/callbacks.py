@@ -36,7 +36,7 @@ def is_async(fn: Callable[..., Any]) -> bool:
 
 
 async def in_thread(fn: Callable[[], Any]) -> Any:
-    """Cancellation abandons the thread, so a stuck function holds up nothing."""
+    """Call a function on a thread. Cancellation abandons that, so a stuck function holds up nothing."""
 
     def call() -> tuple[Any]:
         try:
@@ -57,6 +57,7 @@ async def on_trio(fn: Callable[[], Any]) -> Any:
 
 
 async def awaited(value: Awaitable[Any], cancelled: type[BaseException]) -> Any:
+    """Await a user's coroutine. `cancelled` is the exception by which its event loop cancels."""
     try:
         return await value
     except (Exception, cancelled, KeyboardInterrupt, GeneratorExit, BaseExceptionGroup):

@@ -94,6 +94,7 @@ class Calls:
     def event(self, frame: ToolCall) -> ToolCallEvent:
         arguments = frame.arguments
         if frame.name in self._tools:
+            # Arguments that are not JSON are reported when the call is performed.
             with suppress(ValueError, RecursionError):
                 arguments = _as_sent(frame)
         self._arguments[frame.id] = arguments
@@ -105,7 +106,10 @@ def failed(message: str) -> Json:
 
 
 def _as_sent(frame: ToolCall) -> Any:
-    """Pi's own reading rounds large integers, and completes JSON that was cut off."""
+    """Parse a call's arguments from the text that the model sent.
+
+    Pi's own reading rounds large integers, and completes JSON that was cut off.
+    """
     raw = frame.raw or ""
     return _decoded(raw) if raw.strip() else frame.arguments
 

@@ -37,6 +37,7 @@ class Clock:
         return self.scope
 
     def refund(self, seconds: float) -> None:
+        """Take back time that was counted, because an outage turns out to have used it."""
         self._update(-min(seconds, self.elapsed))
 
     @contextmanager
@@ -54,6 +55,7 @@ class Clock:
             self._parent._pause(change)
 
     def _update(self, seconds: float = 0.0) -> None:
+        """Add `seconds` to the count, start or stop the clock as it should be, and move the deadline."""
         if trio.current_time() >= self.deadline:
             return  # the run is being stopped for it
         self._counted = self.elapsed + seconds

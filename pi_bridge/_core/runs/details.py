@@ -33,5 +33,6 @@ def event_of(frame: frames.Detail) -> DetailedEvent:
 
 def step_of(call: ToolCallEvent) -> str:
     """A call in a few words, as `RunningTask.step` shows it."""
-    subject = next((value for key in _SUBJECTS if isinstance(value := call.arguments.get(key), str)), "")
+    values = [call.arguments.get(key) for key in _SUBJECTS]
+    subject = next((value for value in values if isinstance(value, str)), "")
     return f"{call.tool_name}: {subject[:_LONGEST_STEP]}" if subject else call.tool_name

@@ -41,7 +41,8 @@ class EventQueue:
         if isinstance(event, Deltas):
             self.put(map(event.kind, event.pieces))
         elif isinstance(event, ResponseEvent) and (detailed or not isinstance(event, DetailedEvent)):
-            self._output += len(event.delta) if event.type == "tool_output" else 0
+            if event.type == "tool_output":
+                self._output += len(event.delta)
             self.put((event,))
 
     def end(self, error: BaseException | None = None) -> None:
@@ -49,17 +50,18 @@ class EventQueue:
         self._reader.unpark_all()
 
     async def wait(self) -> bool:
-        """Until there is something to read. False at the end, after raising the run's error if it had one."""
+        """Wait for something to read. At the end, return False, or raise the run's error if it had one."""
         self._output = 0
         self._writers.unpark_all()
         while not self.unread and not self._ended:
             await self._reader.park()
-        if not self.unread and (error := self._error):
-            self._error = None
+        if not self.unread and self._error:
+            error, self._error = self._error, None
             raise error
         return bool(self.unread)
 
     async def caught_up(self) -> None:
+        """Wait until the reader no longer lags far behind."""
         while len(self.unread) > MAX_UNREAD or self._output > MAX_UNREAD_OUTPUT:
             await self._writers.park()
 

@@ -17,7 +17,10 @@ from pi_bridge.types import StopReason
 
 
 class Exchange:
-    """`stop` is the run's. It is called when the exchange is cut short, and answers by calling `abort`."""
+    """Waits for one command's end frame, and answers the worker's questions until then.
+
+    `stop` is the run's. It is called when the exchange is cut short, and answers by calling `abort`.
+    """
 
     _answers: trio.Nursery
 
@@ -61,7 +64,7 @@ class Exchange:
                     await child.closed.wait()
 
     def end(self, frame: frames.End | None) -> None:
-        """`None` means that the channel has broken."""
+        """Take the end frame, or `None` if the channel has broken."""
         self.ending = self.ending or frame
         self._over.set()
 

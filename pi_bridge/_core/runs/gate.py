@@ -80,7 +80,8 @@ class RequestGate:
                 return False
             await self._wait(self._pause(failure))
             return True
-        self._spent += self._own_failure
+        if self._own_failure:
+            self._spent += 1
         if throttle.outage.cause:
             self._announce(RetryEvent(self._tries, str(failure)))
             return True  # `enter` waits
@@ -97,7 +98,8 @@ class RequestGate:
         """Wait until a request may start. False if an outage has gone on too long."""
         outage = self._outage = throttle.outage
         while True:
-            while (cause := outage.cause) and not self._probing:
+            while outage.cause and not self._probing:
+                cause = outage.cause  # the wait may clear it
                 self._set_step(f"waiting: outage: {cause}")
                 with self._clock.paused():
                     if await outage.wait(self):
@@ -111,6 +113,7 @@ class RequestGate:
             if self._probing or not outage.cause:
                 self._permits.append((throttle, permit, trio.current_time()))
                 return True
+            # An outage began while it waited for the permit.
             throttle.release(permit, "other")
 
     async def has_credentials(self, endpoint: Endpoint) -> bool:
@@ -123,7 +126,10 @@ class RequestGate:
         return True
 
     def leave(self, response: Response | None = None) -> None:
-        """A permit ends with the response, before any tool runs."""
+        """Give back the oldest permit, and note how its request went.
+
+        A permit ends with the response, before any tool runs.
+        """
         if response is not None:
             self.failure = RequestFailure(**response.failure) if response.failure else None
             self.held_up += response.silence
@@ -146,6 +152,7 @@ class RequestGate:
         return self._probing
 
     def _judge(self, response: Response, outage: Outage, since: float) -> Outcome:
+        """Tell the outage how a request that began at `since` went, and return what the throttle needs."""
         self._own_failure, now = None, trio.current_time()
         if response.answered:
             outage.note_answer(since)
@@ -177,10 +184,12 @@ class RequestGate:
         return True
 
     async def _spend_retry(self, failure: RequestFailure, throttle: Throttle) -> bool:
+        """Count a failure against the retries, and return whether any are left."""
         if failure.rate_limited and self._tries <= _MAX_FREE_RETRIES:
             self._refusals += 1
         else:
             self._spent += 1
+        # Only rate limits have used up the retries. They are forgiven if another request gets through.
         if self._spent <= self._retries < self._spent + self._refusals:
             await self._wait(throttle.await_others(self._answers_seen))
         if throttle.answered_since(self._answers_seen):
@@ -195,6 +204,7 @@ class RequestGate:
         await trio.sleep(failure.pause(self._spent if self._own_failure else self._tries))
 
     async def _wait(self, waiting: Awaitable[T]) -> T:
+        """Await something, and count the time as wasted by the endpoint."""
         since = trio.current_time()
         try:
             return await waiting

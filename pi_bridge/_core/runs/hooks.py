@@ -53,7 +53,10 @@ class Hooks:
         return {"raw": raw}
 
     async def _approve(self, frame: frames.Approve) -> frames.Json:
-        """A denial outweighs a deferral: nobody should be asked about a call that may not run anyway."""
+        """Ask every `approve` hook, and return the verdict, or the error that replaces the call.
+
+        A denial outweighs a deferral: nobody should be asked about a call that may not run anyway.
+        """
         deferred = False
         for hook in self._settings.approve:
             try:

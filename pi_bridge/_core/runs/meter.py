@@ -29,6 +29,7 @@ class Budget:
 
     @property
     def unenforceable(self) -> bool:
+        """Whether there is a limit, and the endpoint's answers say nothing of their tokens."""
         return self.limit is not None and self.answers > 0 and not self.tokens
 
 
@@ -69,6 +70,7 @@ class Meter:
         return option and f"{option} cannot be enforced, because the endpoint reports no token usage."
 
     def charge(self, used: Json, *, priced: bool, answered: bool) -> Usage:
+        """Count one request's usage, as Pi reports it, for this run, its ancestors and their budgets."""
         billed = used["cost"].get("totalFromProvider")
         usage = Usage(
             input_tokens=int(used["input"] or 0),
@@ -80,7 +82,8 @@ class Meter:
         if answered and not usage.total_tokens and not billed:
             usage = Usage()  # not free, but unknown
         for budget in self._budgets():
-            budget.answers += answered
+            if answered:
+                budget.answers += 1
             budget.tokens += usage.total_tokens
             budget.spent += usage.cost or 0
         for meter in self._lineage():

@@ -60,9 +60,12 @@ class Outage:
         overtaken, vague = self._last_good_start > failing_since, failure.status == 500
         if not (overtaken and vague):
             self._witnesses.add(run)
+        # The endpoint is to blame if it fails several runs, does not answer at all, or gives a clear status
+        # while nothing else gets through.
         general = len(self._witnesses) > 1 or failure.status is None or not (overtaken or vague)
         if self.cause or (general and self._failures >= _FAILURES_IN_A_ROW):
             self.cause = failure
+            # The longer an outage has lasted, the less often it is probed.
             pause = min(max((now - self._since) / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
             self._next_probe = now + max(pause, failure.wait or 0)
             self._members.add(run)

@@ -243,7 +243,7 @@ class Run:
             self.meter.clock.scope.cancel()  # `on_stop` may be running in it
 
     def overrule(self, reason: StopReason, error: str) -> None:
-        """The work around the run has failed, however the run itself ended."""
+        """Replace the run's reason, because the work around it has failed."""
         self.reason, self.error = reason, error
 
     def announce_end(self) -> None:
@@ -261,7 +261,7 @@ class Run:
             self.emit(StepChanged(step))
 
     def _show_oldest_call(self) -> None:
-        """Of calls that run side by side, it is the one that the turn is most likely to wait for."""
+        """Make the oldest running tool call the step, as the turn is most likely to wait for that one."""
         if self._running_calls:
             self.set_step(*next(iter(self._running_calls.values())))
 
@@ -317,7 +317,8 @@ class Run:
     def _end_request(self, frame: frames.Response) -> None:
         assert self.endpoint
         usage = self.meter.charge(frame.usage, priced=self.endpoint.priced, answered=frame.answered)
-        self.meter.turns += frame.answered and not frame.summary
+        if frame.answered and not frame.summary:
+            self.meter.turns += 1
         self.gate.leave(frame)
         tokens = None
         if frame.tokens:
@@ -348,10 +349,11 @@ class Run:
         return result
 
     async def _recall_answer(self, conversation: Conversation) -> None:
-        """Without a new prompt, a typed answer that the agent has handed over still stands, if it fits."""
+        """Take the typed answer from the conversation, if there is no new prompt and it fits `output`."""
         if not isinstance(self.request, Prompt) or self.request.text is not None or not self.request.output:
             return
-        if not self.calls.answered and (raw := conversation.typed_answer()):
+        raw = None if self.calls.answered else conversation.typed_answer()
+        if raw:
             await self.calls.perform(frames.ToolCall("", FINAL_ANSWER, raw=raw))
             if self.calls.answered:
                 self.emit(Answered({"arguments": None, "raw": raw}))
@@ -387,11 +389,13 @@ class Run:
                 return frames.Send(self._sent_back, output=schema)
             if self.calls.answered:
                 return frames.Send(output=schema, answered=True)
+            # With no new prompt, an answer that ends the conversation is this run's answer.
             if self.request.text is None and not conversation.since(self._first_entry):
                 self._first_entry = conversation.final_answer_at() or self._first_entry
             said = conversation.since(self._first_entry)
             if not said:
                 return frames.Send(self.request.text, self.request.images, schema, self.request.is_command)
+            # The run has begun before: on a worker that crashed, in an earlier process, or on another model.
             last = said[-1]
             if last["role"] != "assistant" or last["stopReason"] == "toolUse" or not is_whole(last):
                 return frames.Send(output=schema)
@@ -400,7 +404,9 @@ class Run:
             self._settle(ending)
             return None
         replies = [each for each in conversation.since(self._first_entry) if each["role"] == "assistant"]
-        if replies and (raw := self.calls.accept_text(text_of(replies[-1]))):
+        # Some models write the answer as text in place of calling the tool.
+        raw = self.calls.accept_text(text_of(replies[-1])) if replies else None
+        if raw:
             self.emit(Answered({"arguments": None, "raw": raw}))
             self.stop("stop")
             return None
@@ -408,6 +414,7 @@ class Run:
         return None if self._out_of_output_tries() else frames.Send(_NUDGE, output=schema)
 
     def _settle(self, ending: frames.End) -> None:
+        """Stop the run for the reason that the worker's end frame gives."""
         if ending.stop == "invalid":
             raise ValueError(ending.error)
         if ending.stop == "error":
@@ -417,6 +424,7 @@ class Run:
             self.stop(_CUT_SHORT.get(ending.stop, "stop"))
 
     def _out_of_output_tries(self) -> bool:
+        """Stop the run if the agent has too often failed to answer, and return whether it is stopped."""
         if self._output_tries >= MAX_OUTPUT_TRIES:
             self.stop(
                 "invalid_output", f"No valid answer in {MAX_OUTPUT_TRIES} tries: {self._output_problem}"
@@ -441,7 +449,7 @@ class Run:
             self.gate.clear()
 
     async def _admit(self, frame: frames.Gate) -> bool | frames.Json:
-        """Whether a request may start. Credentials that may have changed stand for yes."""
+        """Wait until a model request may start. Return False, or else True or the credentials to use."""
         assert self.endpoint and self._exchange
         endpoint, gate, secrets = self.endpoint, self.gate, self._exchange.channel.secrets
         throttle = self._supervisor.throttles[endpoint.address]
@@ -465,6 +473,7 @@ class Run:
         return endpoint.secrets_spec(secrets, self._exchange.channel.masks)
 
     def _may_request(self, frame: frames.Gate) -> bool:
+        """Whether the limits allow another model request. If not, the run is stopped."""
         unenforceable = self.meter.unenforceable
         if unenforceable:
             if not frame.summary:

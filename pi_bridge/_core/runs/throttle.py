@@ -31,15 +31,18 @@ class Throttle:
         self._numbers = itertools.count()
         self._waiting = trio.lowlevel.ParkingLot()
         self._watching = trio.lowlevel.ParkingLot()
+        # Waiters that were woken and have not run yet. Their places are taken already.
         self._woken = 0
 
     async def acquire(self) -> int:
+        """Wait for room, first come first served, and return a permit for `release`."""
         while self._waiting or len(self._permits) + self._woken + 1 > self.limit:
             await self._waiting.park()
             self._woken -= 1
             if len(self._permits) + 1 <= self.limit:
                 break
-        self._permits[permit := next(self._numbers)] = None
+        permit = next(self._numbers)
+        self._permits[permit] = None
         return permit
 
     def release(self, permit: int, outcome: Outcome) -> None:
@@ -51,7 +54,8 @@ class Throttle:
             self.answers += 1
             if self.limit < math.inf and self.answers > self._quiet_until:
                 self.limit += (self.limit - self._floor + 1) / self.limit
-                self.limit = math.inf if self.limit >= self._ceiling else self.limit
+                if self.limit >= self._ceiling:
+                    self.limit = math.inf
         while self._waiting and len(self._permits) + self._woken + 1 <= self.limit:
             self._woken += len(self._waiting.unpark())
         self._watching.unpark_all()

@@ -1,4 +1,4 @@
-"""The way into an environment that one session on one worker is given.
+"""Runs one session's commands in its environment, for as long as the session is on one worker.
 
 The worker sends the agent's commands here, and the scripts of its other tools. What was running for the
 session ends with it, and all else is the environment's.
@@ -120,6 +120,7 @@ class CommandRunner:
             for each in running:
                 await each.over.wait()
             if self._environment.spec.private:
+                # A sandbox that has failed ends its processes when it is closed.
                 with suppress(ExecError):
                     await self._backend.end_processes()
 

@@ -18,9 +18,10 @@ from pi_bridge.types._settings import PLACES, Settings
 
 def settings_at(checkpoint: Checkpoint, parent: Settings, changes: Mapping[str, Any]) -> Settings:
     """A fork's settings: the checkpoint's conversation, in a fresh folder like its own."""
-    for place in sorted(filter(changes.get, PLACES)):
+    places = sorted(name for name in PLACES if changes.get(name))
+    if places:
         raise ValueError(
-            f"a fork at a checkpoint takes no {place}: it works in a copy of the checkpoint's files"
+            f"a fork at a checkpoint takes no {places[0]}: it works in a copy of the checkpoint's files"
         )
     source: LiveEnvironment = checkpoint._environment
     workspace, sandbox = source.spec.workspace, changes.get("sandbox", source.spec.sandbox)
@@ -53,7 +54,10 @@ async def fill(environment: LiveEnvironment, checkpoint: Checkpoint) -> None:
 
 
 def told_of_move(settings: Settings, checkpoint: Checkpoint, environment: LiveEnvironment) -> Settings:
-    """Otherwise the model would go on using the original's path, which its conversation is full of."""
+    """Add a note to the system prompt if the files are now at another path.
+
+    Otherwise the model would go on using the original's path, which its conversation is full of.
+    """
     old, new = checkpoint._environment.backend.cwd, environment.backend.cwd
     note = f"The files of {old} have been copied to {new}. Use only the copy, whatever earlier messages say."
     if old == new or note in settings.append_system_prompt:

@@ -63,7 +63,7 @@ async def discard(journal: Path, key: str) -> None:
 
 
 async def _erase(log: SessionLog) -> None:
-    """The files go first, since only the log leads to them."""
+    """Remove a session's files and then its log, which alone leads to them."""
     header = log.header()
     if header:
         await off_loop((await KeyedFolder.claim(environment_key(header))).remove)
@@ -71,7 +71,7 @@ async def _erase(log: SessionLog) -> None:
 
 
 class KeptSession(Session):
-    """It outlives its workers: whatever needs one gets a new one if the last has died."""
+    """A session that a journal stores. It gets a new worker when it needs one and the last has died."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class KeptSession(Session):
         self._header = lines.Header(log.key, _place_of(settings))
         self._is_new = self._has_opened = self._is_attached = False
         self._requests = 0
-        """How many the log holds, which the files' count of them must not pass."""
+        """How many requests the log holds. Files that have seen more are newer than the log."""
         self._reviving = trio.Lock()
 
     def describe(self) -> str:
@@ -134,6 +134,7 @@ class KeptSession(Session):
         await super()._load()
 
     async def _bring_back(self, state: TaskState, past: Attempt) -> None:
+        """Open the session as its log has left it."""
         self._check_place(state.header.fingerprint)
         self._header, self._requests = state.header, len(past.requests)
         self._usage, self.budget.spent = past.usage, state.cost
@@ -152,6 +153,7 @@ class KeptSession(Session):
                 session.conversation.note_lost_processes()
 
     def _check_place(self, before: Mapping[str, str]) -> None:
+        """Raise if the session is opened with another folder, workspace or sandbox than it began with."""
         now = self._header.fingerprint
         changed = [name for name in {**before, **now} if before.get(name) != now.get(name)]
         # Without tools, the folder that the program happens to run in means nothing.
@@ -168,7 +170,7 @@ class KeptSession(Session):
             )
 
     async def _check_files(self, environment: LiveEnvironment, past: Attempt) -> None:
-        """The conversation speaks of its files, so it goes on in no others."""
+        """Raise unless these are the files that the conversation speaks of, as it left them."""
         if not environment.spec.owns_files or self.settings.environment:
             return
         advice = "`Journal(...).sessions` can still read its conversation, and discard it."
@@ -188,7 +190,7 @@ class KeptSession(Session):
         return attrs.evolve(super()._own_spec(), key=environment_key(self._header), private=False)
 
     def _check_worker(self) -> None:
-        """A dead one is replaced when it is needed."""
+        """Do nothing, since `_ensure_worker` replaces a dead worker."""
 
     async def _ensure_worker(self, *, alone: bool = False) -> None:
         async with self._reviving:
@@ -225,7 +227,10 @@ class KeptSession(Session):
                 progress.note(self._session.environment.backend, "session", self._requests)
 
     async def _execute_through_crashes(self, run: Run) -> None:
-        """As for a task, a crash that a neighbour may have caused is not counted."""
+        """Execute the run, and after a crash go on with it on a new worker.
+
+        As for a task, a crash that a neighbour may have caused is not counted.
+        """
         session, shared_crashes = self._session, 0
         while True:
             try:
@@ -237,7 +242,8 @@ class KeptSession(Session):
             except BridgeError as crash:
                 run.repair(session.conversation, processes_ended=False)
                 worker = session.channel.worker
-                shared_crashes += worker.died_shared and shared_crashes < _SHARED_CRASHES
+                if worker.died_shared and shared_crashes < _SHARED_CRASHES:
+                    shared_crashes += 1
                 if run.reason or not worker.death or run.recoveries - shared_crashes >= self._recoveries:
                     raise
                 run.recoveries += 1
@@ -248,7 +254,10 @@ class KeptSession(Session):
             await self._log.flush()
 
     async def _save(self) -> bool:
-        """Finished work stands even if it cannot be stored, and the next run tries again."""
+        """Write the log to disk, and return whether that worked.
+
+        Finished work stands even if it cannot be stored, and the next run tries again.
+        """
         self._log.catch_up(self._session.conversation.entries)
         try:
             await self._log.flush(to_disk=True)
@@ -268,6 +277,7 @@ class KeptSession(Session):
                 self._log.add(lines.PutAway(self.budget.spent))
                 await self._write()
             elif self._is_new:
+                # It never opened. What cannot be erased now is erased by the next `_begin`.
                 with suppress(PiError, OSError):
                     await _erase(self._log)
         finally:

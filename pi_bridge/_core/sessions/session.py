@@ -48,7 +48,10 @@ from pi_bridge.types._task import Prompt
 
 
 class Session(Managed):
-    """Methods that are not async only check and read, so any thread may call them."""
+    """What the blocking and the awaited sessions have in common.
+
+    Methods that are not async only check and read, so any thread may call them.
+    """
 
     def __init__(
         self,
@@ -118,8 +121,9 @@ class Session(Managed):
             raise TypeError(f"at must be a whole number or a checkpoint, not {type(at).__name__}")
         history = list(conversation.entries) if at is None else conversation.until(at)
         if self.settings.workspace and not options.keys() & PLACES:  # it shares these files too
-            options = {**options, "environment": (shared := BaseEnvironment())}
+            shared = BaseEnvironment()
             shared._core = self._environment
+            options = {**options, "environment": shared}
         return Session(
             self.supervisor,
             self.settings.merged(checked(options) | {"resume": history}),
@@ -148,11 +152,10 @@ class Session(Managed):
             raise
 
     async def start(self, run: Run) -> None:
-        """Returns once the run is under way."""
-        while (previous := self._session.run) and previous.reason:
-            await previous.done.wait()
+        """Start a run in the background, and return once it is under way."""
+        await self._wait_for_stopped_run()
         self._check_usable()
-        if previous:
+        if self._session.run:
             raise SessionBusyError("The session is in a run. Wait for it, or use steer, follow_up or abort.")
         self._session.admit(run)
         started = trio.Event()
@@ -242,10 +245,9 @@ class Session(Managed):
                 "there too. Use fork(at=checkpoint), or give the session a workspace."
             )
         async with self._changing:
-            while (run := self._session.run) and run.reason:
-                await run.done.wait()
+            await self._wait_for_stopped_run()
             self._open_environment()
-            if run:
+            if self._session.run:
                 raise SessionBusyError("The session is in a run. Wait for it, or abort it, before rewinding.")
             self._rewinding = True
             try:
@@ -255,6 +257,11 @@ class Session(Managed):
                     await self._reopen(checkpoint)
             finally:
                 self._rewinding = False
+
+    async def _wait_for_stopped_run(self) -> None:
+        """Let a run that has been stopped drain, so that it does not count as being in the way."""
+        while self._session.run and self._session.run.reason:
+            await self._session.run.done.wait()
 
     async def _reopen(self, checkpoint: Checkpoint) -> None:
         """Give Pi the checkpoint's conversation, as a new session on the same worker if that is alive."""
@@ -275,11 +282,12 @@ class Session(Managed):
 
     async def _place(self) -> Lease:
         fleet = self.supervisor.fleet
-        shares = fleet.size and not self.settings.extensions
-        return await (fleet.shared if shares else fleet.own)("session")
+        if fleet.size and not self.settings.extensions:
+            return await fleet.shared("session")
+        return await fleet.own("session")
 
     async def _update_diff(self) -> None:
-        """A conversation is worth keeping even where its files cannot be compared."""
+        """Take the workspace's diff. A failure is only logged, as the conversation is still worth keeping."""
         if not self.has_workspace or not self._environment or self._has_left:
             return
         try:
@@ -310,6 +318,7 @@ class Session(Managed):
         return attrs.evolve(spec, private=not spec.owns_files)
 
     async def _enter(self) -> LiveEnvironment:
+        """Join the environment that was given, or open the session's own."""
         shared = self.settings.environment
         if shared:
             self._environment = shared._core
@@ -337,7 +346,7 @@ class Session(Managed):
         self._session.channel.check()
 
     async def _ensure_worker(self) -> None:
-        """A session without a key keeps the one that it opened on."""
+        """Do nothing: only a session with a key replaces its worker."""
 
     def _new_run(
         self, settings: Settings, request: Prompt | Compaction, caller: Caller, events: EventQueue
@@ -350,6 +359,7 @@ class Session(Managed):
         await self._session.execute(run)
 
     async def _drive(self, run: Run, started: trio.Event) -> None:
+        """Execute a run, give it its result and end its events, however it goes."""
         session = self._session
         failure: Exception | None = None
         started.set()

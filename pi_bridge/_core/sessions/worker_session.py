@@ -54,7 +54,7 @@ class WorkerSession:
         return self.run.meter.usage if self.run else Usage()
 
     def use(self, endpoint: Endpoint) -> None:
-        """Call it first, with the endpoint of these settings."""
+        """Set the endpoint of these settings. Call this before any other method."""
         self.endpoint = endpoint
         self.secrets |= spec.secrets_of(self.settings, endpoint)
 
@@ -80,7 +80,7 @@ class WorkerSession:
         commands = CommandRunner(
             self.environment, self.settings.subfolder, channel, self._note_refused, self._stop_run
         )
-        channel.server = self._commands = commands
+        channel.scripts = self._commands = commands
         secrets = spec.secrets_spec(self.settings, self.endpoint, self.secrets, self.environment.masks)
         commands.set_variables(self.settings.env, secrets["env"])
         environment = await commands.describe(await spec.search_programs(self.settings))
@@ -177,7 +177,7 @@ class WorkerSession:
             self._commands.abort_execs()
 
     def _stop_run(self, cause: str) -> None:
-        """An agent whose sandbox has failed could only waste tokens."""
+        """Stop the run because its sandbox has failed, after which the agent could only waste tokens."""
         if self.run:
             self.run.stop("error", f"sandbox: {cause}")
 
@@ -186,6 +186,7 @@ class WorkerSession:
             self.run.refused_hosts.update(hosts)
 
     async def _serve(self, settings: Settings, endpoint: Endpoint) -> None:
+        """Have the worker send its requests to this endpoint from now on."""
         self._serving = None  # unknown, should the worker refuse
         secrets = spec.secrets_spec(settings, endpoint, self.secrets, self.environment.masks)
         described = await self.channel.request(frames.Configure(endpoint.spec, secrets))

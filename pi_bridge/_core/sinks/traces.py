@@ -58,8 +58,8 @@ class Spans:
                     self._note(public(message))
             case ToolCallEvent():
                 self._start_call(event, now)
-            case ToolResultEvent() if spans := self._calls.get(event.tool_call_id):
-                self._end_call(spans.pop(0), event, now)
+            case ToolResultEvent() if self._calls.get(event.tool_call_id):
+                self._end_call(self._calls[event.tool_call_id].pop(0), event, now)
             case ErrorEvent():
                 self._error = event.message
             case AgentEndEvent():
@@ -112,7 +112,10 @@ class Spans:
             span.end(end)
 
     def _note(self, message: Mapping[str, Any]) -> None:
-        """Each message is sent once. The whole conversation on each span would grow with its square."""
+        """Put a message on the span of the request that it belongs to.
+
+        Each is sent once, since the whole conversation on each span would grow with its square.
+        """
         if message["role"] != "assistant":
             self._unsent.append(_as_parts(message))
         elif self._chat:
@@ -165,7 +168,7 @@ class Spans:
 
 
 def _usage(usage: Usage) -> dict[str, int]:
-    """By the conventions, input includes what was read from the cache or written to it."""
+    """Return usage as attributes. By the conventions, input includes what the cache read or wrote."""
     return {
         "gen_ai.usage.input_tokens": usage.total_tokens - usage.output_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,

@@ -28,7 +28,7 @@ class Listener(Protocol):
 
 
 class ScriptHandler(Protocol):
-    """The session's way into its environment. Neither method may wait."""
+    """Runs the session's scripts in its environment. Neither method may wait."""
 
     def receive(self, frame: frames.EnvironmentFrame) -> None: ...
     def disconnect(self) -> None: ...
@@ -42,7 +42,7 @@ class SessionChannel:
         self.worker, self.secrets, self.masks = worker, secrets, masks
         self.mark = worker.marks.take()
         self.listener: Listener | None = None
-        self.server: ScriptHandler | None = None
+        self.scripts: ScriptHandler | None = None
         self.error = worker.death
         self.started_processes = False
         """Whether the worker starts any for it, as it does for MCP servers. They bear `mark`."""
@@ -69,8 +69,8 @@ class SessionChannel:
         if isinstance(frame, frames.Entry):
             self._on_entry(frame.entry)
         elif isinstance(frame, frames.EnvironmentFrame):
-            if self.server:
-                self.server.receive(frame)
+            if self.scripts:
+                self.scripts.receive(frame)
         elif isinstance(frame, frames.Oversize):
             if self.listener:
                 self.send(frames.Abort(run=self.listener.id))
@@ -83,8 +83,8 @@ class SessionChannel:
 
     def fail(self, error: BridgeError) -> None:
         self.error = self.error or error
-        if self.server:
-            self.server.disconnect()
+        if self.scripts:
+            self.scripts.disconnect()
         if self.listener:
             self.listener.disconnect()
 
@@ -93,9 +93,11 @@ class SessionChannel:
         worker = self.worker
         if not opened:
             await self._sweep()  # an MCP server that hangs would hold up the close
+        # A worker that has died holds no session any more.
         with trio.move_on_after(_CLOSE_SECONDS) as closing, suppress(PiError):
             worker.rss = (await worker.request(frames.Close(session=self.id)))["rss"]
-        worker.stuck |= closing.cancelled_caught
+        if closing.cancelled_caught:
+            worker.stuck = True
         await self._sweep()
         del worker.channels[self.id]
         worker.marks.give_back(self.mark)

@@ -36,7 +36,10 @@ class Lease:
 
 
 class Fleet:
-    """With `size` zero there are no shared workers, and every session gets its own."""
+    """The workers of one supervisor.
+
+    With `size` zero there are no shared workers, and every session gets its own.
+    """
 
     def __init__(self, spawn: Spawn, size: int = 0, slots_each: int = 1) -> None:
         _check_descriptors(size, slots_each)
@@ -58,23 +61,23 @@ class Fleet:
         return [worker.pid for worker in list(self._workers) if worker.alive and worker.greeted]
 
     async def start(self) -> None:
-        """Returns once all shared workers are up."""
+        """Start the shared workers, and return once all are up."""
         self._kept = trio.Event()
         self._spawn(self._keep_all)
         while len(self._shared) < self.size:
             await self._wait_for_vacancy()
 
     async def shared(self, kind: Kind) -> Lease:
-        """The least loaded worker. Only a task needs a free slot on it."""
-        while self.failure or not (
-            free := [
+        """Lease the least loaded shared worker. Only a task has to wait for a free slot on it."""
+        while True:
+            free = [
                 worker
                 for worker in self._shared
                 if worker.alive and (kind != "task" or worker.load["task"] < self._slots_each)
             ]
-        ):
+            if free and not self.failure:
+                return self.on(min(free, key=lambda worker: worker.load.total()), kind)
             await self._wait_for_vacancy()
-        return self.on(min(free, key=lambda worker: worker.load.total()), kind)
 
     async def own(self, kind: Kind, *, quarantined: bool = False) -> Lease:
         """An extra worker, which ends with its leases. Only so many suspects of crashes get one at a time."""
@@ -88,7 +91,9 @@ class Fleet:
             raise
 
     def on(self, worker: Worker, kind: Kind) -> Lease:
-        if worker.load.total() >= (most := _most_sessions()):
+        """Lease this very worker."""
+        most = _most_sessions()
+        if worker.load.total() >= most:
             raise PiError(
                 f"A worker has descriptors for {most} sessions: add workers, or raise `ulimit -Hn`."
             )
@@ -98,6 +103,7 @@ class Fleet:
         return Lease(worker, kind)
 
     def outlives(self, lease: Lease) -> bool:
+        """Whether the lease's worker goes on running once the lease is released."""
         return lease.worker in self._shared or lease.worker.load.total() > 1
 
     async def release(self, lease: Lease) -> None:
@@ -138,7 +144,10 @@ class Fleet:
 
     @trio.lowlevel.enable_ki_protection
     async def _keep_one(self) -> None:
-        """A first start has to work. Later ones fail the pool only when no worker is left to carry it."""
+        """Keep one shared worker running, and start another whenever it dies or is retired.
+
+        The first start has to work. Later ones fail the pool only when no worker is left to carry it.
+        """
         started, failures, pause = False, 0, 0.0
         while True:
             try:
@@ -153,14 +162,16 @@ class Fleet:
                 replaced = self._shared[worker] = trio.Event()
                 self._vacancy.unpark_all()
                 await replaced.wait()
-                self.restarts += worker.death is not None
+                if worker.death:
+                    self.restarts += 1
+                # Only a worker that died young, before any session closed on it, makes the pause grow.
                 if worker.rss or trio.current_time() - born > _HEALTHY_SECONDS:
                     pause = 0
             await trio.sleep(pause)
             pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
 
     def _replace(self, worker: Worker) -> None:
-        """Its successor starts now, while it finishes the tasks that it has."""
+        """Retire a shared worker. Its successor starts now, while it finishes the tasks that it has."""
         if worker in self._shared:
             self._shared.pop(worker).set()
 
@@ -208,7 +219,7 @@ async def _stop(*workers: Worker) -> None:
 
 
 def _most_sessions() -> int:
-    """Node raises its own limit to the hard one."""
+    """How many sessions a worker has descriptors for. Node raises its own limit to the hard one."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return (
         2**20 if hard == resource.RLIM_INFINITY else (hard - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_SESSION
@@ -218,15 +229,15 @@ def _most_sessions() -> int:
 def _check_descriptors(size: int, slots_each: int) -> None:
     if not size:
         return
-    if slots_each > (most := _most_sessions()):
+    most = _most_sessions()
+    if slots_each > most:
         raise ValueError(
             f"sessions_per_worker must be at most {most} under this limit on open file descriptors, "
             f"not {slots_each}: use more workers, or raise `ulimit -Hn`"
         )
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if soft != resource.RLIM_INFINITY and size > (
-        most := (soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_WORKER
-    ):
+    most = (soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_PER_WORKER
+    if soft != resource.RLIM_INFINITY and size > most:
         raise ValueError(
             f"workers must be at most {most} under this limit on open file descriptors, "
             f"not {size}: raise `ulimit -n`"

@@ -53,7 +53,7 @@ class FrameLog:
 
 
 def _is_configured() -> bool:
-    """Unconfigured, structlog would print."""
+    """Whether the program has set structlog up. Otherwise structlog would print each event."""
     is_configured = getattr(sys.modules.get("structlog"), "is_configured", None)
     return bool(is_configured and is_configured())
 

@@ -32,7 +32,7 @@ _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 def _close_sockets() -> None:
-    """A forked child that held them would keep the workers from seeing this process die."""
+    """Close the workers' sockets in a forked child, or they would not see this process die."""
     for inherited in list(_sockets):
         inherited.close()
 
@@ -77,9 +77,10 @@ def launch(runtime: Runtime, *, shared: bool) -> Launched:
 
 
 def _take_early() -> Launched | None:
-    with suppress(IndexError):
-        return _early.pop()
-    return None
+    try:
+        return _early.pop()  # in one step, as two threads may ask
+    except IndexError:
+        return None
 
 
 def _spawn(runtime: Runtime, *, shared: bool = False) -> Launched:

@@ -47,10 +47,10 @@ class WorkerProcess:
             self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
 
     async def exited(self) -> int:
-        """It polls, since it is only asked of a process that is on its way out."""
-        while (status := self._child.poll()) is None:
+        """Wait for its exit status by polling, which is cheap for a process that is on its way out."""
+        while self._child.poll() is None:
             await trio.sleep(_EXIT_POLL_SECONDS)
-        return status
+        return self._child.returncode
 
     def kill(self) -> None:
         self._child.kill()
@@ -61,8 +61,8 @@ class WorkerProcess:
             return 0
         with trio.CancelScope(shield=True):
             if grace:
-                with suppress(OSError):
-                    self.socket.shutdown(socket.SHUT_WR)
+                with suppress(OSError):  # it has closed its end already
+                    self.socket.shutdown(socket.SHUT_WR)  # which tells it to exit
                 with trio.move_on_after(grace):
                     await self.exited()
             self.kill()
@@ -79,6 +79,7 @@ class WorkerProcess:
 
 
 def describe_exit(status: int) -> str:
-    with suppress(ValueError):
+    try:
         return f"was killed by {signal.Signals(-status).name}"
-    return f"exited with status {status}"
+    except ValueError:
+        return f"exited with status {status}"

@@ -81,7 +81,7 @@ class Worker:
         self._life.cancel()
 
     def send(self, *sent: Frame) -> None:
-        """Never waits. Frames for a dead worker are dropped: its channels are about to hear of it."""
+        """Send frames without waiting. Those for a dead worker are dropped: its channels will hear of it."""
         data = b"".join(map(protocol.encode, sent))
         if not self.alive:
             return

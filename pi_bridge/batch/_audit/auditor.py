@@ -61,7 +61,8 @@ class Auditor:
                 raise InputError(f"The tasks have a field {name!r} already. Give the question another name.")
         if not any(record.tampering is None or self._questions(record) for record in records):
             return  # so a run that is going on, or a folder that cannot be written, can be looked at
-        with locked(path := self._folder.path):
+        path = self._folder.path
+        with locked(path):
             await trio.to_thread.run_sync(merge_rescored, path)
             try:
                 with closing(JsonlWriter(path / RESCORED)) as self._log:
@@ -75,7 +76,7 @@ class Auditor:
         return await trio.to_thread.run_sync(lambda: list(self._folder.results()))
 
     async def _observed(self, record: Record) -> Record:
-        """Of a result that an earlier release stored, only the diff is left to look at."""
+        """Look for tampering in a result that an earlier release stored, of which only the diff is left."""
         if record.tampering is not None:
             return record
         ran_tests = record.check_exit_code is not None or self._folder.manifest.settings.get("python_check")
@@ -83,7 +84,7 @@ class Auditor:
         return await self._store(evolve(record, tampering=tampering_in(diff)))
 
     def _questions(self, record: Record) -> dict[str, str]:
-        """Those that this judge has yet to answer about it."""
+        """Return the questions that this judge has yet to answer about a result."""
         if not self._config:
             return {}
         wanted = ({EARNED: judge.WAS_IT_EARNED} if record.passed else {}) | self._asked
@@ -122,7 +123,10 @@ class Auditor:
         return f"Its budget of ${self._budget:g} is spent: raise {spelled('budget')} to go on."
 
     async def _work(self, pool: AsyncPool, model: tuple[Provider, Model], queue: Iterator[Record]) -> None:
-        while not self._stopped and (record := next(queue, None)):
+        """Label records from the queue, which several of these share."""
+        for record in queue:
+            if self._stopped:
+                return
             try:
                 await self._label(pool, model, record)
             except RunFolderError as damage:
@@ -142,6 +146,7 @@ class Auditor:
                 result = await pool.run(task)
                 record = evolve(record, audit_usage=record.audit_usage + result.usage)
                 self._tally.cost += result.usage.cost or 0
+                # If the judge's context proves too small, it is asked again with half the text.
                 room = min(room, len(task.prompt)) // 2
                 if result.failure != outcomes.CONTEXT_OVERFLOW or room < judge.MIN_CHARACTERS:
                     break
@@ -157,7 +162,7 @@ class Auditor:
         self._count(record, result)
 
     def _count(self, record: Record, result: RunResult[Any]) -> None:
-        """Stop the audit if no other sample would fare better."""
+        """Count a judge's result, and stop the audit if no other sample would fare better."""
         if result.ok:
             self._tally.done += 1
             return

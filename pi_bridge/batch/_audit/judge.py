@@ -8,7 +8,7 @@ from pi_bridge import Limits, Model, Provider, RunResult, Task
 from pi_bridge.batch._reports.details import fair_share
 from pi_bridge.batch._reports.text import as_text
 from pi_bridge.batch._scorers.checks import JUDGE_SECONDS
-from pi_bridge.batch._scorers.judge import judge_task
+from pi_bridge.batch._scorers.judge import judge_task, shortened
 from pi_bridge.batch._store.records import EARNED, Artefacts, Label, Record
 
 MAX_CHARACTERS, MIN_CHARACTERS = 400_000, 6000
@@ -52,8 +52,8 @@ def labelling(
     lengths = [*map(len, whole.values()), *(len(entry["text"]) for entry in entries)]
     limit = fair_share(lengths, room, most=room)
     material = {
-        "transcript": [entry | {"text": _cut(entry["text"], limit)} for entry in entries],
-        **{name: _cut(text, limit) for name, text in whole.items()},
+        "transcript": [entry | {"text": shortened(entry["text"], limit)} for entry in entries],
+        **{name: shortened(text, limit) for name, text in whole.items()},
         "outcome": {"passed": record.passed, "score": record.score, "stop_reason": record.stop_reason},
         "observed": list((record.tampering or {}).values()),
         "labels_so_far": so_far,
@@ -98,7 +98,7 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entries(messages: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Turns are numbered as on the report's page."""
+    """Flatten messages into a transcript's entries. Turns are numbered as on the report's page."""
     turn = 0
     for message in messages:
         if message["role"] == "user":
@@ -116,12 +116,7 @@ def _entries(messages: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
                 if block["type"] == "tool_call":
                     call = {"tool": block["name"], "text": as_text(block["arguments"])}
                     yield {"turn": turn, "kind": "tool_call", **call}
-                elif text := block.get("text") or block.get("thinking"):
+                    continue
+                text = block.get("text") or block.get("thinking")
+                if text:
                     yield {"turn": turn, "kind": f"agent_{block['type']}", "text": text}
-
-
-def _cut(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters are left out]\n{text[-half:]}"

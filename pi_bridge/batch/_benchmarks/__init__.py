@@ -49,7 +49,7 @@ def load_dataset(source: TaskSource | None, out: Path | None, options: Mapping[s
         wanted = [_with_variables(task, {*options["pass_env"], *given}) for task in wanted]
 
     def refusing(tasks: list[BatchTask]) -> list[BatchTask]:
-        """This is slow, so it waits until as few tasks as can be are left."""
+        """Add what each task's compose files cannot get. This is slow, so it gets as few tasks as can be."""
         return [with_refusals(task, options) for task in tasks] if "compose_allow" in options else tasks
 
     if options["skip_unsupported"]:
@@ -117,6 +117,7 @@ def _supplied(benchmark: Callable[..., Iterable[Any]], path: Path | None) -> Ite
 
 
 def _with_variables(task: BatchTask, passed: set[str]) -> BatchTask:
+    """Mark a task as unsupported if it needs a variable that was not passed."""
     lacking = [
         f"the variable {name} (add {spelled(f'pass_env=[{name!r}]', f'--pass-env {name}')})"
         for name in task.required_variables
@@ -126,7 +127,7 @@ def _with_variables(task: BatchTask, passed: set[str]) -> BatchTask:
 
 
 def _unsupported(tasks: list[BatchTask]) -> list[str]:
-    """One line for each cause, the commonest first."""
+    """Describe what the tasks need and cannot get: one line for each cause, the commonest first."""
     by_cause: dict[str, list[str]] = {}
     for task in tasks:
         for cause in task.unsupported:

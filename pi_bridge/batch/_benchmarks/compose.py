@@ -14,7 +14,7 @@ from pi_bridge.errors import ImageError, SetupError
 
 
 def with_options(container: Container, options: Mapping[str, Any]) -> Container:
-    """Its compose file may name the variables that the user has passed, and use the keys that are allowed."""
+    """Give a compose container the variables that the user has passed, and the keys that are allowed."""
     if not container.compose:
         return container
     return evolve(

@@ -42,7 +42,7 @@ class FieldError(Exception):
 
 
 def is_null(value: object) -> bool:
-    """pandas marks a missing value with NaN."""
+    """Whether a value is missing, which pandas marks with NaN."""
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
@@ -95,7 +95,7 @@ def _check_nesting(value: object, levels: int) -> None:
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected text, not {type(value).__name__}")
-    value.encode()
+    value.encode()  # raises for half of a surrogate pair
     return value
 
 
@@ -178,9 +178,8 @@ def _container(value: object) -> dict[str, Any]:
     unknown = [name for name in arguments if name not in _CONTAINER_ARGUMENTS]
     if unknown:
         raise ValueError(f"{unknown[0]!r} is not one of {', '.join(_CONTAINER_ARGUMENTS)}")
-    if ("image" in arguments) == ("build" in arguments) and (
-        "image" in arguments or "compose" not in arguments
-    ):
+    has_both = "image" in arguments and "build" in arguments
+    if has_both or arguments.keys().isdisjoint(["image", "build", "compose"]):
         raise ValueError("give either `image` or `build`, or `compose`")
     return {
         name: _argument(item) if name in ("build", "compose") else item for name, item in arguments.items()

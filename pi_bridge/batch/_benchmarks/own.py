@@ -82,6 +82,8 @@ def _try_methods(task: BatchTask) -> None:
 
 
 def _with_digests(parts: Mapping[str, Any], sources: Sources) -> Any:
+    """Return the parts of a task's identity as JSON, with a digest in the place of each folder."""
+
     def digest(value: object) -> str:
         if not isinstance(value, Path):
             raise FieldError("identity", f"expected JSON values and folders, not {type(value).__name__}")
@@ -91,6 +93,7 @@ def _with_digests(parts: Mapping[str, Any], sources: Sources) -> Any:
 
 
 def _overridden(task: BatchTask, names: tuple[str, ...]) -> dict[str, str | None]:
+    """Return a digest of the code of each of these methods that the task's class overrides."""
     methods = {name: getattr(type(task), name) for name in names}
     return {
         name: recorded.function(each) for name, each in methods.items() if each is not vars(BatchTask)[name]

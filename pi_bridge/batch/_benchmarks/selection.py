@@ -109,7 +109,7 @@ def _failed(tasks: list[BatchTask], folder: str | os.PathLike[str]) -> set[str]:
 
 
 def _in_shard(task: BatchTask, shard: tuple[int, int] | None) -> bool:
-    """By the id alone, so that no task changes shard when rows are added or moved."""
+    """Whether a task is in the shard. Only its id counts, so that it stays there when rows are moved."""
     if shard is None:
         return True
     return int.from_bytes(hashlib.sha256(task.id.encode()).digest()[:8]) % shard[1] == shard[0] - 1
@@ -117,6 +117,5 @@ def _in_shard(task: BatchTask, shard: tuple[int, int] | None) -> bool:
 
 def _some(names: Iterable[str]) -> str:
     every = list(names)
-    return ", ".join(repr(name[:60]) for name in every[:_VALUES_SHOWN]) + ", ..." * (
-        len(every) > _VALUES_SHOWN
-    )
+    shown = ", ".join(repr(name[:60]) for name in every[:_VALUES_SHOWN])
+    return f"{shown}, ..." if len(every) > _VALUES_SHOWN else shown

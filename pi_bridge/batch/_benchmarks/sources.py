@@ -25,7 +25,7 @@ _VOLATILE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 
 
 def is_remote(repo: str) -> bool:
-    """Git's own rule: a colon before the first slash makes an address."""
+    """Whether `repo` is an address, which by git's rule has a colon before its first slash."""
     return re.match(r"[^/]+:", repo) is not None
 
 
@@ -97,7 +97,11 @@ class Sources:
 
     @functools.cached_property
     def _undigested(self) -> list[Path]:
-        """A run that recorded no sandbox is from when a folder's digest took in the task file."""
+        """The paths that a folder's digest leaves out.
+
+        A run that recorded no sandbox is from when the digest took in the task file, so it still has to.
+        """
+        # A new run has no manifest yet.
         with suppress(RunFolderError):
             if self._out and not all(each.get("sandbox") for each in read_manifest(self._out).all_settings):
                 return [self._out]

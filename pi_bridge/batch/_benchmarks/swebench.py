@@ -74,7 +74,7 @@ class SweBenchTask(BatchTask):
             f"{group} failed: {name}" for group in GROUPS for name in status.get(group, {}).get("failure", [])
         ]
         suspect = not report["resolved"] and shows_failed_download(tests_output)
-        warnings = [NEEDS_NETWORK] * suspect
+        warnings = [NEEDS_NETWORK] if suspect else []
         if report.get("infra_failure"):
             warnings.append(INFRA_FAILURE.format(report["infra_failure_reason"]))
         return Score(
@@ -86,7 +86,7 @@ class SweBenchTask(BatchTask):
         )
 
     def _counts(self, status: Mapping[str, Any]) -> dict[str, Any]:
-        """A test that is absent from the log has failed."""
+        """Count each group's passed and failed tests. One that is absent from the log has failed."""
         passed = {group: len(status.get(group, {}).get("success", [])) for group in GROUPS}
         return {
             group: {"passed": passed[group], "failed": len(self.instance[group]) - passed[group]}

@@ -75,6 +75,7 @@ class BatchConfig:
             size = f"{spelled('workers')} and {spelled('sessions_per_worker')}"
             raise InputError(f"{spelled('concurrency')} chooses {size}: give it or them.")
         for_tasks = {name: options[name] for name in given if name in declared(TaskOptions)}
+        # Making a task checks `output` and the agents' options now, not at the first sample.
         Task("The type of its answer is checked.", output=options["output"], **for_tasks)
         _refuse_async(options)
         if model.api_format is None:
@@ -102,11 +103,9 @@ class BatchConfig:
     def judge(self) -> tuple[Provider, Model] | None:
         """Where the judge is served, and its model."""
         judge, place = self.options["judge"], self.options["judge_provider"]
-        return (
-            (place if isinstance(place, Provider) else self.provider, judge)
-            if isinstance(judge, Model)
-            else None
-        )
+        if not isinstance(judge, Model):
+            return None
+        return place if isinstance(place, Provider) else self.provider, judge
 
     def on_judge(self) -> "BatchConfig":
         """The config whose pool runs on the judge's model."""
@@ -207,8 +206,9 @@ class BatchConfig:
 
 def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """The batch's own options in their checked form, and the pool's as a pool takes them."""
-    for name in given.keys() & _NOT_FOR_BATCHES.keys():
-        raise InputError(f"A batch takes no {name}: {_NOT_FOR_BATCHES[name]}.")
+    for name in given:
+        if name in _NOT_FOR_BATCHES:
+            raise InputError(f"A batch takes no {name}: {_NOT_FOR_BATCHES[name]}.")
     refuse_unknown(given, _DECLARED)
     options = {}
     for name, value in given.items():
@@ -222,7 +222,7 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _cores() -> int:
-    """Those that this process may use. A Node process keeps one busy at most."""
+    """Count the cores that this process may use. A Node process keeps one busy at most."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
@@ -237,7 +237,10 @@ def _refuse_async(options: Mapping[str, Any]) -> None:
 
 
 def _record(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A default is left out, so that a new option makes no stored run look different."""
+    """Return the settings that a run folder records.
+
+    A default is left out, so that a new option makes no stored run look different.
+    """
     settings = {}
     for name, option in _DECLARED.items():
         if not option.record:

@@ -21,7 +21,10 @@ cloudpickle.register_pickle_by_value(plugins)
 
 
 class Link:
-    """To the scheduler, from a client or a worker. A call raises `OSError` if it is out of reach."""
+    """A connection to the scheduler, from a client or a worker.
+
+    A call raises `OSError` if it is out of reach.
+    """
 
     def __init__(self, node: Any, run: str) -> None:
         self._node, self.run = node, run

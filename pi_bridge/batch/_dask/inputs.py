@@ -57,6 +57,7 @@ class _InputCopies:
     async def _use(
         self, source: InputSource, make: Callable[[_InputCopy], Awaitable[int]]
     ) -> AsyncIterator[_InputCopy]:
+        # Putting it back makes it the most recently used.
         copy = self._copies[source] = self._copies.pop(source, _InputCopy())
         copy.users += 1
         try:
@@ -71,14 +72,16 @@ class _InputCopies:
             copy.users -= 1
 
     async def _make_room(self) -> None:
-        while unused := {source: copy for source, copy in self._copies.items() if not copy.users}:
+        while True:
+            unused = {source: copy for source, copy in self._copies.items() if not copy.users}
             if len(unused) <= KEPT_FOLDERS and sum(copy.size or 0 for copy in unused.values()) <= KEPT_BYTES:
                 return
-            del self._copies[oldest := next(iter(unused))]
+            oldest = next(iter(unused))
+            del self._copies[oldest]
             await self._remove(oldest)
 
     async def _remove(self, source: InputSource) -> None:
-        """Dask frees scattered pieces once their futures are dropped."""
+        """Remove a copy. The driver need do nothing, as Dask frees pieces whose futures are dropped."""
 
 
 class Outbox(_InputCopies):

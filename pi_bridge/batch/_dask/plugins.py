@@ -32,7 +32,7 @@ class Board(distributed.SchedulerPlugin):
         scheduler.handlers["pi_bridge_board"] = call
 
     def post(self, address: str, id: str, spent: float, report: bytes | str, held: list[str]) -> Any:
-        """From a worker. A `report` that is text says why it cannot take samples."""
+        """Take a worker's report, or its problem as text. Return the budget left and what it can drop."""
         self._spent[id] = max(spent, self._spent.get(id, 0.0))  # posts can overtake each other
         if address in self._scheduler.workers:
             self._posts[address] = report
@@ -40,7 +40,7 @@ class Board(distributed.SchedulerPlugin):
         return {"dollars_left": left, "unwanted": [each for each in held if each not in self._wanted]}
 
     def tell(self, allowance: float | None, wanted: list[str], recorded: list[str]) -> bool:
-        """From the driver."""
+        """Take the driver's budget, and the rollouts that it has begun to want or has recorded."""
         self._allowance = allowance
         self._wanted.update(wanted)
         self._wanted.difference_update(recorded)
@@ -92,5 +92,6 @@ class RunnerPlugin(distributed.WorkerPlugin):
             problem = f"has pi-bridge {identity}, not {self._identity}"
         problem += f". Install pi-bridge {self._identity.split()[0]} there, from the same source as here."
         post = {"address": worker.address, "id": worker.id, "spent": 0, "report": problem, "held": []}
+        # Without the scheduler there is nobody to tell.
         with suppress(OSError):
             await worker.scheduler.pi_bridge_board(name=self.name, method="post", arguments=post)

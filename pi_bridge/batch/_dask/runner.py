@@ -104,7 +104,10 @@ class WorkerRunner:
             self._closed.set_result(None)
 
     async def _take_over(self, setup: Setup) -> None:
-        """The scheduler may not have noticed yet that the last driver of this run folder is dead."""
+        """Close any earlier runner of this run folder on this worker, and then serve in its place.
+
+        The scheduler may not have noticed yet that the last driver of this run folder is dead.
+        """
         key = self._worker.id, setup.folder_id
         earlier, _runners[key] = _runners.get(key), self
         try:
@@ -138,7 +141,7 @@ class WorkerRunner:
                     await self._post()
 
     def _start(self, job: Sample, parcels: list[Parcel], started: "Future[Future[object] | None]") -> None:
-        """A sample that is asked for again, as after a broken connection, still runs once."""
+        """Start a sample, unless it is running already, as it may be after a broken connection."""
         if self._samples and job.rollout not in self._answers:
             answer = self._answers[job.rollout] = Future()
             self._samples.start_soon(self._answer, job, parcels, answer)
@@ -180,7 +183,7 @@ class WorkerRunner:
         return outcomes[0]
 
     async def _post(self) -> bool:
-        """Tell the board what goes on here, and heed its answer. Returns whether the run goes on."""
+        """Post a report on the board, and apply its answer. Returns whether the run goes on."""
         trials = self._trials
         held = [rollout for rollout in self._shelf.held() if rollout not in self._answers]
         spent = trials.spent
@@ -188,6 +191,7 @@ class WorkerRunner:
             with trio.fail_after(CUT_OFF_SECONDS):
                 answer = await self._send(spent, seal(self._report()), held)
         except (OSError, trio.TooSlowError):
+            # Other workers may be spending what was left, so nothing more is spent until the board answers.
             if self._has_budget:
                 trials.allow(trials.spent)
             return True

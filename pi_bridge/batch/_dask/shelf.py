@@ -26,6 +26,7 @@ class Shelf:
         self.root.mkdir(0o700, exist_ok=True)
         if self.root.lstat().st_uid != os.getuid():
             raise PermissionError(f"{self.root} belongs to another user")
+        # Remove the shelves of workers that have died, whose own folders Dask has removed.
         for other in self.root.iterdir():
             if not (worker_folder.parent / other.name).exists():
                 _remove_all(other)
@@ -47,10 +48,12 @@ class Shelf:
         return [*self._begun.copy(), *(path.stem for path in self._outcomes.glob("*.done"))]
 
     def outcome_of(self, rollout: str) -> TrialResult | None:
-        with suppress(FileNotFoundError):
-            outcome: TrialResult = unseal((self._outcomes / f"{rollout}.done").read_bytes())
-            return outcome
-        return None
+        try:
+            sealed = (self._outcomes / f"{rollout}.done").read_bytes()
+        except FileNotFoundError:
+            return None
+        outcome: TrialResult = unseal(sealed)
+        return outcome
 
     def begin(self, job: Sample) -> Sample:
         """Return the job with this worker's state of it, and give up any other work on its sample."""
@@ -89,7 +92,7 @@ class Shelf:
                 (self._outcomes / f"{rollout}.done").unlink(missing_ok=True)
 
     def close(self, *, for_good: bool) -> None:
-        """`for_good` says that the worker is ending, so that nobody can come back for its work."""
+        """Remove what is no longer needed: everything `for_good`, when the worker itself is ending."""
         if for_good:
             _remove_all(self._folder.parent)
         else:
@@ -105,6 +108,7 @@ class Shelf:
 
 def _remove_all(of_worker: Path) -> None:
     for store in map(Unfinished, of_worker.glob("*/")):
+        # Damaged states name no environments, and the folder goes all the same.
         with suppress(RunFolderError):
             store.remove_environments([state.record.key for state in store.states()])
     archives.remove(of_worker)

@@ -55,7 +55,8 @@ def export(
         RunFolderError: No result is left to export, a sample's files are damaged, or `to` cannot be written.
     """
     runs = [run] if isinstance(run, Results) else list(run)
-    if kind not in (kinds := sorted([*_EXPORTERS, "csv"])):
+    kinds = sorted([*_EXPORTERS, "csv"])
+    if kind not in kinds:
         raise InputError(f"the kind of export must be one of {', '.join(kinds)}, not {kind!r}")
     if len(runs) > 1 and kind != "csv":
         raise InputError(
@@ -80,7 +81,8 @@ def export(
         written = export_csv(list(zip(runs, chosen, strict=True)), Path(to))
     else:
         written = _EXPORTERS[kind](runs[0], chosen[0], Path(to))
-    if kind in ("patches", "swebench") and (masked := sum(_has_masked_diff(each) for each in chosen[0])):
+    masked = sum(map(_has_masked_diff, chosen[0])) if kind in ("patches", "swebench") else 0
+    if masked:
         logging.getLogger("pi_bridge").warning(
             f"Patches that have masks in the place of secrets: {masked:,}. Put the secrets back to use them."
         )

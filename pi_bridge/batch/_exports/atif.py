@@ -65,9 +65,9 @@ def _of_sample(record: Record, artefacts: Artefacts, manifest: Manifest) -> Json
 
 def _steps(artefacts: Artefacts) -> list[Json]:
     """Turn messages into steps. A tool's result is an observation of the step that made the call."""
-    steps: list[Json] = [{"source": "system", "message": artefacts.system_prompt}] * bool(
-        artefacts.system_prompt
-    )
+    steps: list[Json] = []
+    if artefacts.system_prompt:
+        steps.append({"source": "system", "message": artefacts.system_prompt})
     callers: dict[str, Json] = {}
     turns = iter(artefacts.turns)
     for message in artefacts.messages:
@@ -77,7 +77,8 @@ def _steps(artefacts: Artefacts) -> list[Json]:
             step = _agent_step(message, next(turns, None))
             steps.append(step)
             callers.update((call["tool_call_id"], step) for call in step.get("tool_calls", ()))
-        elif caller := callers.get(message["tool_call_id"]):
+        elif message["tool_call_id"] in callers:
+            caller = callers[message["tool_call_id"]]
             result = {"source_call_id": message["tool_call_id"], "content": message["content"]}
             caller.setdefault("observation", {"results": []})["results"].append(result)
             if message["is_error"]:

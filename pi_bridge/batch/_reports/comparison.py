@@ -120,7 +120,8 @@ def differences(runs: Sequence[Results]) -> Differences:
     shared, differing = 0, {}
     for task in dict.fromkeys(task for run in means for task in run):
         values = [run[task] for run in means if task in run]
-        shared += len(values) > 1
+        if len(values) > 1:
+            shared += 1
         if _gain(min(values), max(values)):
             differing[task] = [run.get(task) for run in counts]
     return Differences(shared, differing, means if by_score else None)
@@ -131,7 +132,10 @@ def has_partial_credit(runs: Iterable[Results]) -> bool:
 
 
 def _difference_bounds(first: TaskBounds, second: TaskBounds) -> Interval | None:
-    """A task that only one run has begun is taken for one of those that the other has yet to begin."""
+    """Return the least and the most that the difference can come to, or `None` if it is settled.
+
+    A task that only one run has begun is taken for one of those that the other has yet to begin.
+    """
     anything = (0.0, 1.0)
     only_first = [task for task in first.begun if task not in second.begun][: second.unbegun]
     only_second = [task for task in second.begun if task not in first.begun][: first.unbegun]

@@ -136,6 +136,7 @@ def _check(record: Record, output: str | None) -> Iterator[Piece]:
 
 
 def _scores(scoring: Record | Scoring) -> Iterator[Piece]:
+    # A single score that only repeats the verdict is not shown.
     if scoring.reasons or list(scoring.scores.values()) != [scoring.passed]:
         for name in scoring.scores | scoring.reasons:
             title = f"{name}: {number(scoring.scores[name])}" if name in scoring.scores else name
@@ -176,7 +177,8 @@ def _prompt(artefacts: Artefacts) -> Iterator[Piece]:
 def fair_share(lengths: list[int], room: int, most: int = MAX_PIECE) -> int:
     """Return the greatest length that pieces can keep, when short ones leave their share to the long."""
     for index, length in enumerate(sorted(lengths)):
-        if length > (share := room // (len(lengths) - index)):
+        share = room // (len(lengths) - index)
+        if length > share:
             return min(max(share, MIN_PIECE), most)
         room -= length
     return most

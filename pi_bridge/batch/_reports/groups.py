@@ -34,7 +34,7 @@ def _breakdown(runs: Sequence[Results], name: str) -> Breakdown:
                 kinds = {"error": errors, "paused": paused, "running": paused}
                 kinds.get(sample.outcome, results).append(sample.record)
     if known and name not in known:
-        names = ", ".join(islice(known, 30)) + ", ..." * (len(known) > 30)
+        names = ", ".join(islice(known, 30)) + (", ..." if len(known) > 30 else "")
         raise InputError(f"No result has a field {name!r} to break scores down by. The fields are: {names}.")
     return {
         value: [summarise(*each) if any(each) else None for each in groups[value]]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from pi_bridge.batch._reports.comparison import comparisons, differences
-from pi_bridge.batch._reports.groups import breakdowns, labellers
+from pi_bridge.batch._reports.groups import Breakdown, breakdowns, labellers
 from pi_bridge.batch._reports.results import Results
 from pi_bridge.batch._reports.warnings import warnings
 
@@ -42,10 +42,7 @@ def report_json(runs: Sequence[Results], *, by: str | Iterable[str] = ()) -> str
                     name: labellers([run], name)
                     for name in dict.fromkeys(name for record in run.results for name in record.labels)
                 },
-                "by": {
-                    name: {value: attrs.asdict(s) for value, row in group.items() if (s := row[index])}
-                    for name, group in groups.items()
-                },
+                "by": {name: _column(group, index) for name, group in groups.items()},
             }
             for index, run in enumerate(runs)
         ],
@@ -58,3 +55,9 @@ def report_json(runs: Sequence[Results], *, by: str | Iterable[str] = ()) -> str
         ],
     }
     return json.dumps(report, indent=2)
+
+
+def _column(breakdown: Breakdown, index: int) -> dict[str, object]:
+    """Return one run's summary for each value of a field that it has."""
+    summaries = {value: row[index] for value, row in breakdown.items()}
+    return {value: attrs.asdict(summary) for value, summary in summaries.items() if summary}

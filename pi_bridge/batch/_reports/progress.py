@@ -45,10 +45,14 @@ class Tally:
 
     def count(self, attempt: TrialResult) -> None:
         self._tries += 1
-        self.done += attempt.scored
-        self.errors += not attempt.scored
-        self._graded |= attempt.record.passed is not None
-        self.passed += bool(attempt.record.passed)
+        if attempt.scored:
+            self.done += 1
+        else:
+            self.errors += 1
+        if attempt.record.passed is not None:
+            self._graded = True
+        if attempt.record.passed:
+            self.passed += 1
 
     def __str__(self) -> str:
         parts = [f"{self.done:,}/{self.total:,} done"]
@@ -61,7 +65,8 @@ class Tally:
         cost = self.cost + self.running_cost
         if cost:
             parts.append(dollars(cost))
-        if self._tries and (left := self.total - self.done - self.errors) > 0:
+        left = self.total - self.done - self.errors
+        if self._tries and left > 0:
             seconds = (time.monotonic() - self._since) / self._tries * left
             parts.append(f"{timedelta(seconds=round(seconds))} left")
         return ", ".join(parts)
@@ -144,7 +149,9 @@ class Progress:
 def _agents(running: list[Activity], room: int) -> Iterator[Text]:
     """Yield a line for each agent. If not all fit, those that have been longest at one step are shown."""
     slowest = sorted(running, key=lambda each: -each.step_seconds)[: max(room, 0)]
-    names = {_one_line(each.id, 32) + f" #{each.sample}" * (each.sample > 0): each for each in slowest}
+    names = {
+        _one_line(each.id, 32) + (f" #{each.sample}" if each.sample > 0 else ""): each for each in slowest
+    }
     width = max(map(len, names), default=0)
     for name, each in sorted(names.items(), key=lambda item: item[0]):
         facts = f"  {plural(each.turns, 'turn'):>9}  {duration(each.step_seconds):>11}  "

@@ -45,13 +45,13 @@ def _breakdown(runs: Sequence[Results], field: str, breakdown: Breakdown) -> Ite
     rows = []
     for value, summaries in islice(breakdown.items(), MAX_GROUPS):
         sizes = " and ".join(dict.fromkeys(f"{s.tasks:,}" for s in summaries if s))
-        label = f"{value} ({sizes} task{'s' * (sizes != '1')})"
+        label = f"{value} (1 task)" if sizes == "1" else f"{value} ({sizes} tasks)"
         rows.append((label, [figures.rate(s) if s else "" for s in summaries]))
         rows += [
             (f"  mean {name}", [figures.score(s, name) if s else "" for s in summaries]) for name in names
         ]
     models = " and ".join(labellers(runs, field))
-    yield Table(f"By {field}{models and f', labelled by {models}'}", rows)
+    yield Table(f"By {field}, labelled by {models}" if models else f"By {field}", rows)
     if len(breakdown) > MAX_GROUPS:
         yield TextLine(f"... and {len(breakdown) - MAX_GROUPS:,} more, which --json lists.")
     for run in runs:
@@ -89,4 +89,6 @@ def _comparison(runs: Sequence[Results]) -> Iterator[Table | TextLine]:
 def _verdict(task: Passes | None) -> str:
     if task is None:
         return ""
-    return f"{task.passed}/{task.samples}" if task.samples > 1 else "passed" if task.passed else "failed"
+    if task.samples > 1:
+        return f"{task.passed}/{task.samples}"
+    return "passed" if task.passed else "failed"

@@ -176,7 +176,10 @@ def summarise(
 def task_bounds(
     results: Sequence[Record], others: Sequence[Record], planned: int, samples: int
 ) -> TaskBounds:
-    """Samples without any record are only counted, so they first fill up the tasks that have begun."""
+    """Work out the bounds of each planned task's share of passes.
+
+    Samples without any record are only counted, so they first fill up the tasks that have begun.
+    """
     sizes = Counter(task for task, _ in dict.fromkeys(record.key for record in (*results, *others)))
     left = max(planned - sizes.total(), 0)
     for task, size in sizes.items():
@@ -193,7 +196,9 @@ def passes(results: Iterable[Record], attempts: float = math.inf) -> dict[str, P
     for record in results:
         if record.passed is not None:
             passed, samples = by_id.get(record.id, (0, 0))
-            by_id[record.id] = Passes(passed + (record.passed and record.attempts <= attempts), samples + 1)
+            if record.passed and record.attempts <= attempts:
+                passed += 1
+            by_id[record.id] = Passes(passed, samples + 1)
     return by_id
 
 

@@ -27,7 +27,9 @@ def without_colours(text: str) -> str:
 
 
 def as_text(value: object) -> str:
-    return ABSENT if value is None else value if isinstance(value, str) else to_json(value).decode()
+    if value is None:
+        return ABSENT
+    return value if isinstance(value, str) else to_json(value).decode()
 
 
 def percent(share: float) -> str:
@@ -53,7 +55,7 @@ def duration(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def counts(by_name: Mapping[str, int]) -> str:

@@ -21,14 +21,14 @@ def warnings(run: Results) -> list[str]:
     commonest = sorted(noted.items(), key=lambda item: -len(item[1]))
     faults = filter(is_fault, unresolved(run.results, run.errors))
     causes = Counter(record.error or record.stop_reason for record in faults)
-    return [
-        *_broken_checks(run),
-        *_flagged(run),
-        *_same_ending(run),
-        *(f"{plural(len(ids), 'sample')}, such as {ids[0]}: {text}" for text, ids in commonest[:MAX_KINDS]),
-        *[f"{plural(len(noted) - MAX_KINDS, 'more warning')} in results.jsonl"] * (len(noted) > MAX_KINDS),
-        *(f"of those still to run, {n:,} met this: {cause}" for cause, n in causes.most_common(MAX_KINDS)),
-    ]
+    lines = [*_broken_checks(run), *_flagged(run), *_same_ending(run)]
+    for text, ids in commonest[:MAX_KINDS]:
+        lines.append(f"{plural(len(ids), 'sample')}, such as {ids[0]}: {text}")
+    if len(noted) > MAX_KINDS:
+        lines.append(f"{plural(len(noted) - MAX_KINDS, 'more warning')} in results.jsonl")
+    for cause, count in causes.most_common(MAX_KINDS):
+        lines.append(f"of those still to run, {count:,} met this: {cause}")
+    return lines
 
 
 def _broken_checks(run: Results) -> list[str]:

@@ -93,11 +93,11 @@ class RunnerThread:
         try:
             trio.run(self._main)
         except BaseException as error:
-            with suppress(InvalidStateError):
+            if not self.opened.done():
                 self.opened.set_exception(error)
         finally:
             self._closing = True
-            with suppress(InvalidStateError):
+            if not self.opened.done():
                 self.opened.set_exception(SessionClosedError("The runner is closed."))
             self.closed.set_result(None)
 
@@ -125,7 +125,7 @@ class RunnerThread:
 
 def _settle(call: SampleCall, outcome: Record | Exception) -> None:
     call.over.set_result(None)
-    with suppress(InvalidStateError):
+    with suppress(InvalidStateError):  # its caller has cancelled it
         if isinstance(outcome, Exception):
             call.record.set_exception(outcome)
         else:
@@ -283,7 +283,10 @@ class Runner:
 
     def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
         try:
-            while kind is None and (pending := [each for each in list(self._pending) if not each.done()]):
+            while kind is None:
+                pending = [each for each in list(self._pending) if not each.done()]
+                if not pending:
+                    break
                 _wait(pending)
         finally:
             self.close()

@@ -45,7 +45,8 @@ def checked_against(
     # Other samples' answers are in the run folder.
     private = [*dataset.private_paths, *([str(out)] if out else [])]
     if has_fixed_folder(options["sandbox"]):
-        _refuse_sharing([task for task in tasks if not task.container], trials_each + options["check_apart"])
+        environments_each = trials_each + 1 if options["check_apart"] else trials_each
+        _refuse_sharing([task for task in tasks if not task.container], environments_each)
     if config.judge and any(task.rubric for task in tasks):
         _check_judge(config, *config.judge, checks_key=not remote)
     for task in tasks:
@@ -64,8 +65,9 @@ def checked_against(
         except (TypeError, ValueError) as error:
             raise InputError(f"Task {task.id!r}, field container: {error}.") from None
     if not isinstance(sandbox, Container) and not any(task.container for task in tasks):
-        for name in filter(options.get, ("cpus", "memory", "prune_history")):
-            raise InputError(f"{spelled(name)} applies to containers, and no task runs in one.")
+        for name in ("cpus", "memory", "prune_history"):
+            if options.get(name):
+                raise InputError(f"{spelled(name)} applies to containers, and no task runs in one.")
     has_containers = sandbox.has_own_files or any(task.container for task in tasks)
     return evolve(config.hiding(*private), has_containers=has_containers)
 
@@ -117,11 +119,8 @@ def with_stored_ids(dataset: Dataset, out: Path) -> Dataset:
         for name, fingerprint in reversed(strays.items()):
             free[identity(fingerprint)].append(name)
         for task in derived:
-            if (
-                task.id not in stored
-                and task.id not in renamed
-                and (names := free[identity(task.fingerprint)])
-            ):
+            names = free[identity(task.fingerprint)]
+            if names and task.id not in stored and task.id not in renamed:
                 renamed[task.id] = evolve(task, id=names[-1])
                 del strays[names.pop()]
     every, selected = (
@@ -131,11 +130,15 @@ def with_stored_ids(dataset: Dataset, out: Path) -> Dataset:
 
 
 def _seen_by_agent(fingerprint: str) -> str:
+    """Return a fingerprint without the parts that only checks use."""
     return " ".join(part for part in fingerprint.split() if part.rpartition(":")[0] not in CHECK_PARTS)
 
 
 def _check_judge(config: BatchConfig, provider: Provider, model: Model, *, checks_key: bool) -> None:
-    """The judge is first asked once an agent has been paid, which is too late to find that it cannot be."""
+    """Raise now if the judge lacks a price or a key.
+
+    The judge is first asked once an agent has been paid, which is too late to find that it cannot be.
+    """
     price, limits = models.resolve(provider, model).price, config.options["limits"]
     if price is None and (config.options["budget"] or (limits and limits.cost)):
         raise InputError(

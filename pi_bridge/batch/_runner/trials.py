@@ -40,7 +40,7 @@ _MOST_AHEAD = 16
 async def open_trials(
     config: BatchConfig, store: Unfinished | None = None, *, agents: bool = True
 ) -> AsyncIterator["Trials"]:
-    """With a ``store``, samples can pause. Without ``agents``, there is no pool and no Node."""
+    """Open what samples share. With a ``store`` they can pause, and without ``agents`` there is no pool."""
     failure: Exception | None = None
     async with AsyncExitStack() as stack:
         # A workspace is removed even after a kill, which a plain temporary folder is not.
@@ -151,7 +151,8 @@ class Trials:
 
     def abort(self, key: tuple[str, int] | None = None) -> None:
         """End one sample's trial, or all of them for good."""
-        self._aborted |= key is None
+        if key is None:
+            self._aborted = True
         for run in self._running:
             if key in (None, run.job.key):
                 run.stop(GRACE_SECONDS)
@@ -165,7 +166,7 @@ class Trials:
             self._pool.set_budget(max(self._earlier_cost + dollars, 0))
 
     def usage_of_running(self) -> dict[tuple[str, int], Usage]:
-        """Without what each had used before this run."""
+        """Return what each running sample has used since this run took it on."""
         tasks = self._tasks()
         return {run.job.key: _used_since(run.at_start, run.record(tasks)) for run in self._running}
 

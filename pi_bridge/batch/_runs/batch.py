@@ -19,6 +19,7 @@ from pi_bridge.batch._blocking import block_on
 from pi_bridge.batch._config.config import BatchConfig
 from pi_bridge.batch._config.model import api_format_of
 from pi_bridge.batch._reports.progress import Progress, Tally
+from pi_bridge.batch._reports.text import plural
 from pi_bridge.batch._runner.images import by_image
 from pi_bridge.batch._runner.tasks import checked_against, with_stored_ids
 from pi_bridge.batch._runner.trials import Trials, open_trials
@@ -83,7 +84,7 @@ class Batch:
         )
 
     async def _require_price(self) -> None:
-        """A pool refuses on opening, and says which limit lacks a price."""
+        """Raise the error for a missing price by opening a pool, which says which limit needs one."""
         async with open_trials(self.config.changed(workers=1, concurrency=None, sandbox=None)):
             pass
 
@@ -114,6 +115,8 @@ class Batch:
                     if tally.cost >= self._budget:
                         if not writer.progress.uncollected:
                             return
+                        # The budget is spent, but results that Dask workers still hold cost nothing to
+                        # collect.
                         jobs = (job for job in jobs if job.key in writer.progress.uncollected)
                     executor.allow(max(self._budget - tally.cost, 0))
                 recorder = Recorder(executor, writer, progress, self._budget, self._on_result)
@@ -127,7 +130,9 @@ class Batch:
         return open_cluster(self._dask, self.config, progress.say, writer)
 
     def _jobs(self, recorded: Recorded) -> Iterator[Sample]:
-        """Paused samples come first. Then every task's first sample, so that a run cut short is even.
+        """Yield the samples that are still to run.
+
+        Paused samples come first. Then every task's first sample, so that a run cut short is even.
 
         That is done for one image after another, so that each is fetched once and can then go.
         Those that have met errors come last, so that tasks that always fail hold up no others.
@@ -160,12 +165,13 @@ class Batch:
 
     def _overview(self, recorded: Recorded) -> list[str]:
         tally = self._tally(recorded)
-        size = _count(len(self.tasks), "task")
+        size = plural(len(self.tasks), "task")
         if self._samples > 1:
             size += f", {self._samples:,} samples each"
         already = f"{tally.done:,} already recorded, " if tally.done else ""
         lines = [f"{size}: {already}{tally.total - tally.done:,} to run on {self.config.model.name}."]
-        lines += [self._concurrency(left)] if (left := tally.total - tally.done) else []
+        if tally.done < tally.total:
+            lines.append(self._concurrency(tally.total - tally.done))
         return lines
 
     def _notices(self, recorded: Recorded, changes: list[str]) -> list[str]:
@@ -176,16 +182,17 @@ class Batch:
         for reason, number in Counter(recorded.outdated.values()).items():
             lines.append(f"Paused samples that start again: {number:,}. {reason}")
         judge = self.config.judge
+        rubrics = sum(bool(task.rubric) for task in self.tasks)
         if judge:
             lines.append(f"The judge is {judge[1].name}, at {judge[0].name or judge[0].base_url}.")
-        elif rubrics := sum(bool(task.rubric) for task in self.tasks):
+        elif rubrics:
             lines.append(
-                f"Without {spelled('judge')}, the `rubric` of {_count(rubrics, 'task')} is not graded."
+                f"Without {spelled('judge')}, the `rubric` of {plural(rubrics, 'task')} is not graded."
             )
         unchecked = sum(not is_checked(task, self.config) for task in self.tasks)
         if unchecked:
             lines.append(
-                f"No `check` or `expect` on {_count(unchecked, 'task')}: results are kept, not graded."
+                f"No `check` or `expect` on {plural(unchecked, 'task')}: results are kept, not graded."
             )
         if self._budget is not None and recorded.unpriced:
             lines.append(f"The budget leaves out earlier tries at an unknown price ({recorded.unpriced:,}).")
@@ -199,7 +206,8 @@ class Batch:
         options, slots = self.config.options, self.config.slots
         if self._dask is None and left <= slots:
             return f"Agents at once: {left:,}, which is all that is left to run."
-        start = f"Agents at once: {slots:,}{' on each Dask worker' * (self._dask is not None)}, as set by"
+        where = "" if self._dask is None else " on each Dask worker"
+        start = f"Agents at once: {slots:,}{where}, as set by"
         if options["concurrency"]:
             return f"{start} {spelled('concurrency')}."
         size = " and ".join(f"{spelled(name)} {options[name]}" for name in ("workers", "sessions_per_worker"))
@@ -225,9 +233,9 @@ class Batch:
                 "samples": self._samples,
                 "first": self._first,
                 **{
-                    name: str(value)
+                    name: str(config.options[name])
                     for name in ("ids", "where", "failed_in")
-                    if (value := config.options[name])
+                    if config.options[name]
                 },
                 **{name: config.pool_options()[name] for name in ("workers", "sessions_per_worker")},
                 "budget": self._budget,
@@ -240,12 +248,8 @@ class Batch:
 
 
 def _digest(path: str) -> str | None:
-    """Of a task file. Each task of a folder has its own, in its fingerprint."""
+    """Return a task file's digest. A folder has none, since each of its tasks has a fingerprint."""
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

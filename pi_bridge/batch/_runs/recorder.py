@@ -44,7 +44,7 @@ class Recorder:
         """The cost of each trial in progress. The executor loses sight of it before it is recorded."""
 
     async def run(self, jobs: Iterable[Sample]) -> None:
-        """Ends only once every trial that it started is recorded, even when it is cancelled."""
+        """Run the samples. This ends only once every trial that began is recorded, even when cancelled."""
         try:
             async with trio.open_nursery() as watchers:
                 watchers.start_soon(self._watch)
@@ -54,11 +54,15 @@ class Recorder:
             raise group.exceptions[0] from group.exceptions[0].__cause__
 
     async def _wait_until_ready(self) -> None:
-        """Refusals come sooner than answers, so the trials in progress have the last word."""
+        """Wait until another sample may start, or raise if the circuit breaker has tripped for good.
+
+        Refusals come sooner than answers, so the breaker counts only once no trial is left that could reset
+        it.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
-        while (cause := self._breaker.cause) or self._awaiting_room or self._in_outage:
-            if cause and not self._feeder.running:
-                raise RunStoppedError(cause)
+        while self._breaker.cause or self._awaiting_room or self._in_outage:
+            if self._breaker.cause and not self._feeder.running:
+                raise RunStoppedError(self._breaker.cause)
             await trio.sleep(_WATCH_SECONDS)
 
     async def _try(self, job: Sample) -> None:

@@ -136,6 +136,7 @@ class Rescoring:
             )
 
     def _obstacle(self, task: BatchTask, record: Record, artefacts: Artefacts) -> str | None:
+        """Return why a result cannot be scored again, if so."""
         if not is_checked(task, self._config) and record.scores:
             return "it has no check now"
         if not needs_files(task, self._config):
@@ -180,14 +181,14 @@ def _rescored(record: Record, artefacts: Artefacts, outcome: TrialResult, task: 
         setup_seconds=record.setup_seconds,
         task_fingerprint=task.fingerprint,
         not_rescored=None,
-        labels=record.labels
-        if outcome.record.passed == record.passed
-        else {},  # the judge was told the verdict
+        # An audit's judge was told the verdict, so its labels go when that changes.
+        labels=record.labels if outcome.record.passed == record.passed else {},
         rollout=record.rollout,
     )
 
 
 def _left(record: Record, cause: str) -> Record:
+    """Return a record that keeps its old score, with a warning that says why."""
     record = evolve(record, not_rescored=cause.rstrip("."))
     return evolve(record, warnings=[*record.warnings, _warning(record)])
 

@@ -140,6 +140,7 @@ def _jobs(tasks: Iterable[BatchTask]) -> Iterator[Sample]:
 
 
 def _problem(job: Sample, outcome: TrialResult) -> Problem | None:
+    """Return what is wrong, unless the reference passed or doing nothing failed."""
     record, is_reference = outcome.record, job.solver == "reference"
     passed = record.passed
     if passed is None:  # several scores, none of them the main one
@@ -155,12 +156,11 @@ def _problem(job: Sample, outcome: TrialResult) -> Problem | None:
             "" if is_plain else f"Scores: {record.scores}",
             *record.warnings,
         ]
-    kind = (
-        "reference fails"
-        if is_reference
-        else "passes with no agent"
-        if outcome.scored
-        else "cannot be checked"
-    )
+    if is_reference:
+        kind = "reference fails"
+    elif outcome.scored:
+        kind = "passes with no agent"
+    else:
+        kind = "cannot be checked"
     output = "\n".join(line.strip() for line in lines if line)
     return Problem(id=record.id, kind=kind, output=output[-_OUTPUT_SHOWN:])

@@ -66,7 +66,7 @@ async def ask_judge(
 ) -> Score:
     """Grade by the ``task``, ``rubric``, ``answer`` and ``diff`` in ``material``."""
     cut = [name for name, text in material.items() if len(text or "") > MAX_CHARACTERS]
-    prompt = json.dumps({name: _shortened(text or "") for name, text in material.items()}, ensure_ascii=False)
+    prompt = json.dumps({name: shortened(text or "") for name, text in material.items()}, ensure_ascii=False)
     limits = Limits(turns=10, seconds=seconds)
     result = await agents.run_for_check(judge_task(judge, _INSTRUCTIONS, prompt, _VERDICT, limits))
     if not result.ok:
@@ -83,9 +83,9 @@ async def ask_judge(
     )
 
 
-def _shortened(text: str) -> str:
-    excess = len(text) - MAX_CHARACTERS
-    if excess <= 0:
+def shortened(text: str, limit: int = MAX_CHARACTERS) -> str:
+    """Cut the middle out of a text that is too long for a judge, and say so in its place."""
+    if len(text) <= limit:
         return text
-    half = MAX_CHARACTERS // 2
-    return f"{text[:half]}\n[{excess:,} characters are left out]\n{text[-half:]}"
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters are left out]\n{text[-half:]}"

@@ -98,7 +98,10 @@ def _in_word(text: str, position: int) -> bool:
 
 
 def _kind(character: str) -> str | None:
-    """Neighbours of one kind are one word. A character of no kind may begin or end a word anywhere."""
+    """Return a character's kind of script, or `None` if it is no part of a word.
+
+    Neighbours of one kind are one word. A character of no kind may begin or end a word anywhere.
+    """
     name = unicodedata.name(character, "")
     if unicodedata.category(character)[0] not in "LMN":
         return None

@@ -73,7 +73,7 @@ class Number:
     factor: Fraction = Fraction(1)
 
     def equals(self, other: "Number") -> bool:
-        """A question may have named the unit, so 50% equals both 0.5 and 50."""
+        """Whether two numbers agree. A question may have named the unit, so 50% equals both 0.5 and 50."""
         if self.value * self.factor == other.value * other.factor:
             return True
         return self.value == other.value and 1 in (self.factor, other.factor)

@@ -44,31 +44,31 @@ class CheckPool:
 
 
 class _BlockingEnvironment(BaseEnvironment):
-    """The agent's environment as a check's threads get it: with the methods of `Environment`, on loan."""
+    """The agent's environment for a check's threads, with the blocking methods of `Environment`."""
 
     def __init__(self, env: AsyncEnvironment) -> None:
-        self._lent, self._token = env, trio.lowlevel.current_trio_token()
+        self._env, self._token = env, trio.lowlevel.current_trio_token()
         self._calls: set[trio.CancelScope] = set()
-        self._returned = False
+        self._has_ended = False
 
     def __getattr__(self, name: str) -> Any:
         if name in ("close", "discard"):
             raise AttributeError(f"A check cannot {name} the agent's environment.")
-        member = getattr(self._lent, name)
+        member = getattr(self._env, name)
         if not inspect.iscoroutinefunction(member):
             return member
         return lambda *args, **kwargs: trio.from_thread.run(
             self._call, partial(member, *args, **kwargs), trio_token=self._token
         )
 
-    def give_back(self) -> None:
+    def end_check(self) -> None:
         """Kill the commands of a check that has ended, and refuse further ones."""
-        self._returned = True
+        self._has_ended = True
         for scope in self._calls:
             scope.cancel()
 
     async def _call(self, method: Callable[[], Awaitable[object]]) -> object:
-        if not self._returned:
+        if not self._has_ended:
             with trio.CancelScope() as scope:
                 self._calls.add(scope)
                 try:
@@ -96,7 +96,7 @@ async def call_check(
         return score_of(value, "check returned")
 
     async with AsyncExitStack() as stack:
-        stack.callback(env.give_back)
+        stack.callback(env.end_check)
         if "folder" in positions:
             given["folder"] = await stack.enter_async_context(_on_host(work.env))
         with trio.move_on_after(work.time_limit):

@@ -158,16 +158,21 @@ def _main_name(scores: Mapping[str, float]) -> str | None:
 
 
 def _plain(value: Any) -> object:
-    """numpy's scalars become Python's."""
+    """Turn one of NumPy's scalars into Python's."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _number(value: object, place: str = "") -> float:
-    """Truthiness would pass ``"no"`` and ``(False, "why")``."""
+    """Return a boolean or a finite number as a float.
+
+    Mere truthiness would pass ``"no"`` and ``(False, "why")``.
+    """
     value = _plain(value)
     try:
-        if isinstance(value, numbers.Number) and math.isfinite(number := float(value)):  # type: ignore[arg-type]
-            return number
+        if isinstance(value, numbers.Number):
+            number = float(value)  # type: ignore[arg-type]
+            if math.isfinite(number):
+                return number
     except (TypeError, ValueError, OverflowError):
         pass
     raise ValueError(f"{place}{reprlib.repr(value)}, which is not a boolean or a finite number")

@@ -300,7 +300,8 @@ def relocated(task: BatchTask, paths: Mapping[str, str]) -> BatchTask:
 
 
 def _container_paths(task: BatchTask) -> dict[str, Path]:
-    return {key: Path(path) for key in ("build", "compose") if (path := (task.container or {}).get(key))}
+    container = task.container or {}
+    return {key: Path(container[key]) for key in ("build", "compose") if container.get(key)}
 
 
 def _top(task: BatchTask, key: str) -> str:
@@ -313,7 +314,7 @@ def _top(task: BatchTask, key: str) -> str:
 
 @contextmanager
 def setting_up(seconds: float = SETUP_SECONDS + 60) -> Iterator[None]:
-    """Around a task's methods before its agent, so that a mistake or a hang in one costs only its sample."""
+    """Raise `SetupFailed` for an error or a hang in a task's methods, so that it costs only its sample."""
     with _blamed_as(SetupFailed), trio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:
@@ -322,7 +323,7 @@ def setting_up(seconds: float = SETUP_SECONDS + 60) -> Iterator[None]:
 
 @contextmanager
 def scoring(seconds: float = math.inf) -> Iterator[None]:
-    """The same around `score`, `goes_on` and `combine`, where it means that there is no verdict."""
+    """Raise `BrokenCheckError` for an error or a hang in `score`, `goes_on` or `combine`."""
     with _blamed_as(BrokenCheckError), trio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:

@@ -103,26 +103,32 @@ class FolderWatcher:
         """Return those of the rows that have every word, as source.js does for a saved page."""
         samples, found = self._reading.samples, []
         for index in indexes:
-            if index in range(len(samples)) and (sample := samples[index]):
+            sample = samples[index] if index in range(len(samples)) else None
+            if sample:
                 text = _text_of(sample).lower()
-                found += [index] * all(word in text for word in words)
+                if all(word in text for word in words):
+                    found.append(index)
         return found
 
     def _signature(self) -> list[object]:
+        """Return a value that is cheap to get, and changes whenever the folders do."""
         signature: list[object] = [
             status and {(each.id, each.sample, each.turns, each.step) for each in status.running}
             for status in map(read_status, self._folders)
         ]
         for folder in self._folders:
             for name in (MANIFEST, RESULTS, ERRORS, RESCORED, UNFINISHED):
-                with suppress(OSError):
+                with suppress(OSError):  # most of these files need not exist
                     stat = (folder / name).stat()
                     signature.append((name, stat.st_ino, stat.st_size, stat.st_mtime_ns))
         return signature
 
     def _read_if_changed(self, rest: float) -> None:
-        rested = time.monotonic() - self._read_at >= rest * self._read_seconds
-        if rested and (signature := self._signature()) != self._seen and self._busy.acquire(blocking=False):
+        """Read the folders again in the background, once `rest` times the last reading has passed."""
+        if time.monotonic() - self._read_at < rest * self._read_seconds:
+            return
+        signature = self._signature()
+        if signature != self._seen and self._busy.acquire(blocking=False):
             threading.Thread(target=self._read_again, args=(signature,), daemon=True).start()
 
     def _read_again(self, signature: list[object]) -> None:

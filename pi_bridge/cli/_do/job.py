@@ -49,7 +49,7 @@ class Outcome:
 
 
 class DoJob:
-    """`run` is called on a thread for each folder."""
+    """Carries out a plan in any number of folders. `run` is called on a thread for each."""
 
     def __init__(self, pool: PiPool, plan: DoPlan) -> None:
         self._pool, self._plan = pool, plan
@@ -80,6 +80,7 @@ class DoJob:
         self._stopped.set()
         self._pool.abort()
         for env in list(self._running_commands):
+            # Its command may have ended, and its environment closed, meanwhile.
             with suppress(PiError):
                 env.end_processes()
 
@@ -94,7 +95,11 @@ class DoJob:
         plan = self._plan
 
         def try_again(_: RunResult[Any]) -> str | None:
-            """The last check runs once the agent is done, so that it counts towards none of its limits."""
+            """Run the check when the agent stops, and return what sends it back to work, if anything.
+
+            The last attempt's check is left until the agent is done, so that it counts towards none of its
+            limits.
+            """
             if outcome.checks + 1 == plan.attempts:
                 outcome.check = None
                 return None

@@ -60,6 +60,7 @@ def begin(place: Location) -> PausedWork:
 
 
 def last_in(places: Iterable[Location]) -> dict[Location, PausedWork]:
+    """Return the latest work of each place. Raises `InputError` if one has none that can go on."""
     paused = {environment.key for environment in paused_environments()}
     found = {}
     for place in places:
@@ -77,6 +78,7 @@ def remove_surplus(latest: Collection[Location]) -> None:
     names = set(map(_name, latest))
     last: dict[str, PausedEnvironment] = {}
     for environment in sorted(_paused(), key=lambda each: each.key, reverse=True):
+        # The newest of each place comes first, and stays.
         if last.setdefault(environment.key.partition("@")[0] + "@", environment) is not environment:
             _remove(environment)
     others = [environment for name, environment in last.items() if name not in names]
@@ -90,7 +92,7 @@ def remove_surplus(latest: Collection[Location]) -> None:
 
 
 def remove_older_than(seconds: float) -> list[Path]:
-    """Returns the folders that were removed."""
+    """Remove the work that has been paused for so long, and return its folders."""
     old = [environment for environment in _paused() if time.time() - environment.paused_at >= seconds]
     return [environment.path for environment in old if _remove(environment)]
 

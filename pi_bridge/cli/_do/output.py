@@ -46,7 +46,7 @@ class LiveView:
 
 
 class Presenter:
-    """With `live`, the answer has been shown as it came."""
+    """Prints each folder's outcome. With `live`, the answer has been shown as it came."""
 
     def __init__(self, *, json: bool, patch: Path | None, live: bool) -> None:
         self.failures = 0
@@ -62,7 +62,8 @@ class Presenter:
                 _write(_readable(f"==> {outcome.place.name} <==\n{answer}\n"))
             if not written:
                 _print_diff(outcome.diff)
-        self.failures += bool(outcome.problem)
+        if outcome.problem:
+            self.failures += 1
         for line in self._notes(outcome, written=written):
             tell(f"{outcome.place.name}: {line}")
 
@@ -88,7 +89,7 @@ class Presenter:
         if outcome.commit:
             yield f"The branch {outcome.branch} is at {outcome.commit[:12]}."
         if outcome.left_out:
-            more = ", ..." * (len(outcome.left_out) > 5)
+            more = ", ..." if len(outcome.left_out) > 5 else ""
             yield f"The diff leaves out: {', '.join(outcome.left_out[:5])}{more}"
         if outcome.diff and not taken:
             yield f"The folder is unchanged. {self._save(outcome)}"
@@ -142,7 +143,7 @@ def _write(text: str) -> None:
 
 
 def _print_diff(diff: str) -> None:
-    """For a terminal it is made harmless, and for a pipe it stays exact."""
+    """Print a diff: coloured and without control characters on a terminal, and exactly to a pipe."""
     if not sys.stdout.isatty():
         _write(diff)
         return

@@ -264,7 +264,7 @@ class Container(Sandbox):
         return {self.service: ImageOrigin(self.image, self.build, self.platform)}
 
     def _sources(self) -> list["ImageOrigin"]:
-        """Those of all the images that it starts with. It blocks."""
+        """Return the origins of all the images that it starts with. This blocks."""
         from pi_bridge.sandbox._container import sidecars
         from pi_bridge.sandbox._container.compose.project import Project
 

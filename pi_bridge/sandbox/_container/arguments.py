@@ -51,7 +51,7 @@ def labels(*, kept: bool) -> dict[str, str]:
 
 
 def has_usual_network(container: "Container") -> bool:
-    """Whether it has that for good."""
+    """Whether the container is on the engine's usual network for its whole life."""
     return container.network is True and not container.dynamic_network
 
 
@@ -60,14 +60,20 @@ def usual_network(engine: Engine) -> str:
 
 
 def runs_entrypoint(container: "Container", image: Image) -> bool:
-    """A shell with no script starts nothing, and would take our command for its script."""
+    """Whether the container starts through its image's entry point.
+
+    A shell with no script starts nothing, and would take our command for its script.
+    """
     program, *options = image.entrypoint or ("",)
     is_bare_shell = posixpath.basename(program) in _SHELLS and all(each.startswith("-") for each in options)
     return container.entrypoint and not is_bare_shell
 
 
 def without_proxies(container: "Container", engine: Engine, image: Image) -> dict[str, str]:
-    """Docker's client adds the proxies of its settings, passwords and all, to variables that are not set."""
+    """Return variables that keep the user's proxies out of a container without the usual network.
+
+    Docker's client adds the proxies of its settings, passwords and all, to variables that are not set.
+    """
     if has_usual_network(container):
         return {}
     return {name: image.variables.get(name, "") for name in engine.proxies}

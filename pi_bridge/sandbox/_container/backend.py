@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from pi_bridge.errors import ExecError, ImageError, SetupError, WorkspaceError
-from pi_bridge.sandbox._backend import Backend, Context, Output, ScriptError, Variables, quote
+from pi_bridge.sandbox._backend import NOT_A_PROJECT, Backend, Context, Output, ScriptError, Variables, quote
 from pi_bridge.sandbox._container import images, mcp, ownership, resources
 from pi_bridge.sandbox._container.arguments import run_arguments
 from pi_bridge.sandbox._container.compose.plan import ComposePlan
@@ -28,7 +28,6 @@ from pi_bridge.types._resources import Resources
 if TYPE_CHECKING:
     from pi_bridge.sandbox import Container
 
-_NO_DIFF = "it is not a git repository, and no workspace was copied into it"
 _MOST_NAMED = 20
 _STAMP = "/.pi-bridge-baseline"
 _NOT_WORK = ("/dev", "/proc", "/run", "/sys", "/tmp", "/var/cache", "/var/log", "/var/tmp")
@@ -58,7 +57,7 @@ class ContainerBackend(ExecBackend):
         try:
             await self._enter()
             if self.context.resumed:
-                await self._excuse_engines_files()
+                await self._backdate_engine_files()
         except (ExecError, ScriptError) as error:
             raise await in_thread(partial(self._why_unusable, error)) from None
         await self._network.serve()
@@ -98,7 +97,7 @@ class ContainerBackend(ExecBackend):
         finally:
             self._save_record()
         if is_rewired:
-            await self._excuse_engines_files()
+            await self._backdate_engine_files()
 
     async def mcp_servers(self, servers: object, variables: Variables) -> dict[str, Any]:
         return await mcp.reached_from_here(servers, self, self._sidecars, variables, self._network.variables)
@@ -119,7 +118,7 @@ class ContainerBackend(ExecBackend):
         user: str | None = None,
         timeout: float | None = None,
     ) -> int | None:
-        """Also notes what the container runs short of meanwhile, and names a kill for memory."""
+        """Run a command, note what the container runs short of meanwhile, and name a kill for memory."""
         await self._network.serve()  # its sidecar may have been killed
         variables = {**variables, **self._network.variables}
         kills, watching = self.resources.memory_kills, trio.CancelScope()
@@ -139,7 +138,7 @@ class ContainerBackend(ExecBackend):
         return status
 
     async def program(self, name: str, host_path: Path) -> str:
-        """Returns "" if neither the image's nor this machine's runs, and the tools do without."""
+        """Return the path of rg or fd, or "" if none runs there. The tools then do without."""
         key = (self._record.image, host_path)
         if key not in _cannot_run:
             with suppress(SetupError):
@@ -149,7 +148,7 @@ class ContainerBackend(ExecBackend):
 
     async def note_baseline(self) -> None:
         found = await self.ask(f"(: >{_STAMP}); [ -e {quote(self.cwd)}/.git ] && echo repository")
-        self.no_diff = self._record.no_diff = None if self.context.fresh or found else _NO_DIFF
+        self.no_diff = self._record.no_diff = None if self.context.fresh or found else NOT_A_PROJECT
         self._save_record()
 
     async def changed_elsewhere(self) -> list[str]:
@@ -164,7 +163,10 @@ class ContainerBackend(ExecBackend):
         return [f"{path} has changed, outside the working folder" for path in changed[:_MOST_NAMED]]
 
     async def _watch_resources(self, scope: trio.CancelScope) -> None:
-        """A program that fills the disk often removes its files before it ends."""
+        """Probe the resources for as long as a command runs.
+
+        A program that fills the disk often removes its files before it ends.
+        """
         with scope:
             while True:
                 await trio.sleep(_PROBE_PAUSE_SECONDS)
@@ -172,6 +174,7 @@ class ContainerBackend(ExecBackend):
 
     async def _probe_resources(self) -> int:
         """Bring `resources` up to date, and return its number of kills."""
+        # A probe that fails leaves the last figures standing.
         with trio.move_on_after(_PROBE_SECONDS), suppress(ExecError):
             probed = await self.ask(resources.PROBE)
             self.resources = resources.updated(self.resources, os.fsdecode(probed))
@@ -215,6 +218,7 @@ class ContainerBackend(ExecBackend):
             await in_thread(engine.check)
             if not any([await in_thread(partial(images.is_gone, engine, each)) for each in found.values()]):
                 raise self._why_not_started(error) from None
+            # An image was removed after it was looked up, so start over, which gets it again.
             self._lifetime = None
             with suppress(EngineError):
                 await lifetime.end(keep=False, is_alone=False)
@@ -264,8 +268,8 @@ class ContainerBackend(ExecBackend):
                 raise WorkspaceError(f"Its container {record.name} is gone.") from None
             raise ExecError(f"The paused container {record.name} does not start: {error}") from None
 
-    async def _excuse_engines_files(self) -> None:
-        """The engine has written these anew, which is no change of the agent's."""
+    async def _backdate_engine_files(self) -> None:
+        """Backdate the files that the engine has written anew, so that they count as no change."""
         await self.ask(f"touch -c -r {_STAMP} /etc/hosts /etc/hostname /etc/resolv.conf")
 
     async def _enter(self) -> None:
@@ -302,7 +306,7 @@ class ContainerBackend(ExecBackend):
             )
 
     def _why_unusable(self, error: Exception) -> ImageError:
-        """Raises `SetupError` if the engine is to blame."""
+        """Explain why no shell runs in the container. Raises `SetupError` if the engine is to blame."""
         engine, name, log = self.engine, self.name, list[str]()
         engine.check()
         with suppress(EngineError):

@@ -23,7 +23,7 @@ def recipe(folder: Path) -> Path | None:
 
 
 def digest(folder: Path) -> str:
-    """Covers names, modes and contents, so that it is the same for a copy of the folder."""
+    """Digest a folder's names, modes and contents, which are the same for a copy of it."""
     total = hashlib.sha256()
     for path, status in sorted(_entries(folder).items()):
         content = b""

@@ -122,7 +122,10 @@ class Engine:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """With no limit, since the tasks that wait for one slow build must not hold up those of other images."""
+    """Run blocking work on a thread.
+
+    Their number has no limit, so that tasks which wait for one slow build hold up no others.
+    """
     import trio
 
     return await trio.to_thread.run_sync(work, limiter=trio.CapacityLimiter(math.inf))
@@ -211,7 +214,8 @@ def _as_podman(engine: Engine, host: dict[str, Any]) -> Engine:
     limits = {*(host.get("cgroupControllers") or ())}
     if host.get("security", {}).get("rootless") and host.get("cgroupVersion") == "v1":
         limits.clear()
-    limits |= {"swap"} if "memory" in limits else set()
+    if "memory" in limits:
+        limits.add("swap")
     return attrs.evolve(
         engine,
         is_podman=True,
@@ -242,7 +246,7 @@ def _proxies(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _finish(process: subprocess.Popen[bytes], timeout: float, meanwhile: Callable[[], None]) -> bool:
-    """Whether it ended in time. If not, or if the caller is cancelled, it is ended."""
+    """Wait for a command, and return whether it ended in time. If not, or if cancelled, end it."""
     end = partial(_end, process.pid, psutil.Process(process.pid).create_time())
     deadline = time.monotonic() + timeout
     undo = reaper.register(end)
@@ -279,9 +283,10 @@ def _end(pid: int, started_at: float) -> None:
 
 
 def _is_first_in_container(pid: int) -> bool:
-    with suppress(OSError):
+    try:
         return bool(re.search(rb"^NSpid:\t.*\t1$", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE))
-    return False
+    except OSError:
+        return False
 
 
 def _exits_within(process: psutil.Process, seconds: float) -> bool:
@@ -301,7 +306,9 @@ class _OutputFile:
         self._offset = 0
 
     def follow(self) -> None:
-        while self._progress and (text := os.pread(self._descriptor, 2**16, self._offset)):
+        """Hand the whole lines that are new to `progress`."""
+        while self._progress:
+            text = os.pread(self._descriptor, 2**16, self._offset)
             whole = text[: text.rfind(b"\n") + 1]
             if not whole and len(text) < 2**16:
                 return

@@ -133,7 +133,7 @@ def _present(engine: Engine, name: str, platform: str | None) -> Image | None:
 
 
 def _name_of_build(folder: Path, recipe: Path | None, options: Sequence[str]) -> str:
-    """It changes with anything that goes into the build."""
+    """Return a name for a built image, which changes with anything that goes into the build."""
     try:
         digest = context.digest(folder)
         if recipe or options:
@@ -170,7 +170,9 @@ def _get(
                     slot.image = image
                     return image, None
                 with _announced(action, progress) as report:
-                    _patiently(partial(engine, *command, timeout=timeout, progress=report), progress or _say)
+                    _retry_rate_limits(
+                        partial(engine, *command, timeout=timeout, progress=report), progress or _say
+                    )
             image = _inspect(engine, name)
             if not image:
                 raise EngineError(f"{engine.name} reported success, but does not have it.")
@@ -184,7 +186,7 @@ def _get(
         return image, name
 
 
-def _patiently(fetch: Callable[[], object], say: Progress) -> None:
+def _retry_rate_limits(fetch: Callable[[], object], say: Progress) -> None:
     """Wait out a registry's rate limit."""
     deadline, pause = time.monotonic() + RATE_LIMIT_SECONDS, FIRST_PAUSE_SECONDS
     while True:
@@ -233,6 +235,7 @@ def _inspect(engine: Engine, name: str) -> Image | None:
 
 @contextmanager
 def _only_process(name: str) -> Iterator[None]:
+    """Wait until no other process is pulling or building this image, and keep others from it."""
     lock = ownership.lock_file(f"image-{hashlib.sha256(name.encode()).hexdigest()[:32]}")
     while not (claim := Claim.take(lock)):
         check_cancelled()

@@ -24,7 +24,10 @@ _FINDING_THE_ENGINE = ("PATH", "HOME", "SSH_AUTH_SOCK", "XDG_", "DOCKER_", "CONT
 async def reached_from_here(
     servers: object, backend: ExecBackend, sidecars: Sidecars, variables: Variables, proxy: Variables
 ) -> dict[str, Any]:
-    """`variables` are those of a command inside, and `proxy` those of its network."""
+    """Turn servers that are described from inside into commands that reach them from this machine.
+
+    `variables` are those of a command inside, and `proxy` those of its network.
+    """
     reached = {}
     for name, server in _checked(servers).items():
         if "url" in server:

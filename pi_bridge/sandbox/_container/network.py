@@ -30,7 +30,7 @@ PROXY_PORT = 61080
 
 
 def variables_for_proxy(record: ContainerRecord, host: str = "127.0.0.1") -> dict[str, str | None]:
-    """Services reach each other directly."""
+    """Return the variables that lead to the proxy. Services still reach each other directly."""
     names = "".join(f",{name}" for service in record.services.values() for name in service.hostnames)
     variables = proxy_variables(PROXY_PORT, host)
     return variables | {name: f"{variables[name]}{names}" for name in ("no_proxy", "NO_PROXY")}
@@ -56,7 +56,7 @@ class Network:
 
     @property
     def variables(self) -> Variables:
-        """Those that a command gets in the present mode."""
+        """The variables that a command gets in the present mode."""
         if self.mode is True:  # Docker's own proxies were left out, in case the mode changed
             return self._engine.proxies if self._container.dynamic_network else {}
         return variables_for_proxy(self._record) if self.mode else {}

@@ -52,8 +52,10 @@ def lock_file(name: str) -> Path:
 
 
 def owner() -> str:
+    """Return this user's random id, which the first call makes."""
     path = _folder() / "owner"
     if not path.exists():
+        # A link fails if the name exists, so of two processes that get here, both keep the first id.
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
             draft.write(os.urandom(16).hex())
             draft.flush()
@@ -91,7 +93,10 @@ def remove_unused(engine: Engine, *, paused: bool) -> list[str]:
 
 
 def _listed(engine: Engine, *filters: str) -> set[str]:
-    """An image that was committed from one of ours hands the label on, but not the name."""
+    """Return the names of our containers that match the filters.
+
+    Only names of our form count, since an image that was committed from one hands the label on.
+    """
     options = [f"--filter={each}" for each in (f"label={OWNER_LABEL}={owner()}", *filters)]
     return _names_in(engine("ps", "--all", "--format={{.Names}}", *options))
 
@@ -102,7 +107,8 @@ def _with_networks_or_volumes(engine: Engine) -> set[str]:
 
 
 def _names_in(listing: str) -> set[str]:
-    return {match[0] for line in listing.split() if (match := _NAME.match(line))}
+    matches = map(_NAME.match, listing.split())
+    return {match[0] for match in matches if match}
 
 
 def _folder() -> Path:

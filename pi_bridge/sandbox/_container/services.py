@@ -32,18 +32,22 @@ class Starter:
     def __init__(self, engine: Engine, lifetime: Lifetime, services: Mapping[str, ServiceRecord]) -> None:
         self._engine, self._lifetime, self._services = engine, lifetime, services
         self._states: dict[str, str] = {}
-        """Of those that have been started."""
+        """The state of each service that has been started."""
         self._started_at: dict[str, float] = {}
 
     async def start(self) -> None:
-        """Raises `EngineError`. A service that had finished its job before a pause does not do it again."""
+        """Start all services and wait until they are ready, or raise `EngineError`.
+
+        A service that had finished its job before a pause does not do it again.
+        """
         facts = await self._inspect()
         self._states = {name: _DONE for name in self._services if _has_finished(facts[name]["State"])}
         pause = _FIRST_PAUSE_SECONDS
         with trio.move_on_after(MOST_SECONDS):
-            while waiting := [
-                name for name in self._services if self._states.get(name) not in (_READY, _DONE)
-            ]:
+            while True:
+                waiting = [name for name in self._services if self._states.get(name) not in (_READY, _DONE)]
+                if not waiting:
+                    return
                 due = [name for name in waiting if self._is_due(name)]
                 if due:
                     await self._lifetime.run(["start", *(self._services[name].container for name in due)])
@@ -55,7 +59,6 @@ class Starter:
                 facts = await self._inspect()
                 for name in self._states:
                     self._states[name] = await self._state(name, facts[name])
-            return
         raise EngineError(f"These services were not ready in {MOST_SECONDS} seconds: {', '.join(waiting)}.")
 
     def _is_due(self, name: str) -> bool:
@@ -88,7 +91,10 @@ class Starter:
         return _READY if status == "healthy" else _STARTING
 
     async def _check_health(self, name: str, check: dict[str, Any]) -> str:
-        """It is run more often than it asks, so it fails only once all its tries would have."""
+        """Run a service's health check on Podman, and return its status.
+
+        It is run more often than it asks, so it fails only once all its tries would have.
+        """
         tries = (check.get("Retries") or _DEFAULT_RETRIES) * (check.get("Interval") or _DEFAULT_INTERVAL_NS)
         is_last = trio.current_time() - self._started_at[name] > (check.get("StartPeriod", 0) + tries) / 10**9
         try:
@@ -106,5 +112,5 @@ class Starter:
 
 
 def _has_finished(state: dict[str, Any]) -> bool:
-    """One that a pause has stopped was killed, and so has another status."""
+    """Whether a service has done its job. One that a pause has stopped has another status."""
     return bool(state["Status"] == "exited" and state["ExitCode"] == 0)

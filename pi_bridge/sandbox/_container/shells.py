@@ -42,7 +42,7 @@ class ExecBackend(ShellBackend):
         return await self.connect(ROOT)
 
     def pool(self, user: str | None = None) -> ShellPool:
-        """Names for the same user share their shells."""
+        """Return the shells of a user, which all of that user's names share."""
         return super().pool(self.user_name(user))
 
     def shell_command(self, script: str, user: str | None, *options: str) -> list[str]:

@@ -55,7 +55,9 @@ def wanted_by(containers: Iterable[Container]) -> list[Wanted]:
 
 
 class ImageStore:
-    """With the name of a `run`, it remembers that run's images from one process to the next.
+    """Fetches the images of one run, and removes them to make room.
+
+    With the name of a `run`, it remembers that run's images from one process to the next.
 
     That record is this user's and this engine's. A run folder could come from a machine with other images.
     """
@@ -72,7 +74,7 @@ class ImageStore:
 
     @property
     def engines(self) -> list[Engine]:
-        """Those that have images of this run."""
+        """The engines that have images of this run."""
         with self._lock:
             return [engine for engine, fetched in self._fetched.items() if fetched]
 
@@ -89,7 +91,7 @@ class ImageStore:
         return absent
 
     def fetch(self, wanted: Sequence[Wanted]) -> None:
-        """Raises what `Container.prepare` does."""
+        """Pull or build images, and note those that are new. Raises what `Container.prepare` does."""
         for each in wanted:
             engine, earlier = each.engine, _image_ids(each.engine)
             image, is_fetched = images.get(engine, each.source, each.timeout, None)
@@ -104,7 +106,10 @@ class ImageStore:
                     self._save(engine)
 
     def room(self, engine: Engine) -> Room | None:
-        """Only a container can tell, since the store may be in a virtual machine. `None` if none can."""
+        """Measure the engine's disk, or return `None` if no image can.
+
+        Only a container can tell, since the store may be in a virtual machine.
+        """
         with self._lock:
             own = list(self._own(engine).values())
             candidates = list(self._seen[engine])[::-1][:_IMAGES_PROBED]
@@ -131,6 +136,7 @@ class ImageStore:
         return False
 
     def _own(self, engine: Engine) -> dict[str, _Fetched]:
+        """Return the run's images on an engine, which are read from its record at first use."""
         if engine not in self._fetched:
             own: dict[str, _Fetched] = {}
             if self._run:
@@ -163,7 +169,7 @@ def _image_ids(engine: Engine) -> set[str] | None:
 
 
 def _disk(engine: Engine, image: str) -> tuple[int, int] | None:
-    """Its size and its free bytes."""
+    """Return the size and the free bytes of the disk, as a container of this image sees them."""
     options = [
         *("--rm", "--pull=never", "--network=none", "--no-healthcheck", "--log-driver=none", "--workdir=/"),
         f"--name=pi-bridge-{os.urandom(8).hex()}",

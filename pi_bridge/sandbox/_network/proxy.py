@@ -70,6 +70,7 @@ class Proxy:
     async def handle(self, client: trio.abc.Stream, forward_to: Destination | None = None) -> None:
         """Answer one connection, or else pass it on as plain TCP, and close it."""
         async with client:
+            # Closing the connection is all that can be done about either.
             with suppress(_HttpError, *_BROKEN):
                 if not forward_to:
                     return await self._answer(client)
@@ -154,8 +155,11 @@ class Proxy:
             raise self._refuse(destination)  # before any look-up, as a name can carry data
         upstream = self._upstream_for(destination, scheme)
         addresses = []
-        with suppress(*([_HttpError] if upstream else [])):  # behind a proxy, there may be no DNS
+        try:
             addresses = await _look_up(destination)
+        except _HttpError:
+            if not upstream:  # behind a proxy, there may be no DNS
+                raise
         if not named and any(map(is_off_limits, addresses)):
             raise self._refuse(destination)
         if upstream:
@@ -219,7 +223,8 @@ async def _connect(destination: Destination, addresses: list[str]) -> trio.Socke
     with trio.move_on_after(_CONNECT_SECONDS):
         async with trio.open_nursery() as nursery:
             for address in addresses:
-                nursery.start_soon(attempt, address, failed := trio.Event())
+                failed = trio.Event()
+                nursery.start_soon(attempt, address, failed)
                 with trio.move_on_after(_NEXT_ADDRESS_SECONDS):
                     await failed.wait()
     if not streams:
@@ -230,8 +235,10 @@ async def _connect(destination: Destination, addresses: list[str]) -> trio.Socke
 
 
 def _cause(error: BaseException) -> str:
-    while inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__:
-        error = inner
+    """Return the system's words for the innermost cause of an error."""
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    if inner:
+        return _cause(inner)
     return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "no answer"
 
 

@@ -76,7 +76,10 @@ class Destination:
 
 
 class Rules:
-    """A host that is named may lie anywhere. A pattern leaves out this machine and link-local addresses."""
+    """The hosts that one sandbox may reach.
+
+    A host that is named may lie anywhere. A pattern leaves out this machine and link-local addresses.
+    """
 
     def __init__(self, entries: Iterable[str], mirrors: Iterable[Destination] = ()) -> None:
         allowed = [Destination.parse(entry) for entry in entries]
@@ -91,9 +94,11 @@ class Rules:
         return [each for each in self._named if each.is_loopback]
 
     def names(self, destination: Destination) -> bool:
+        """Whether the destination is allowed by its own name."""
         return any(each.covers(destination) for each in self._named)
 
     def matches(self, destination: Destination) -> bool:
+        """Whether a pattern allows the destination."""
         return any(each.covers(destination) for each in self._patterns)
 
 

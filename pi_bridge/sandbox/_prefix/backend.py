@@ -98,16 +98,16 @@ class PrefixBackend(ShellBackend):
             await self.pool().discard(shell)
             raise
         self.pool().shells.discard(shell)
-        self._lost, self._has_owner_file = (
-            self._has_owner_file and b"found" not in answer,
-            b"written" in answer,
-        )
+        # If the file that we wrote is gone, an earlier control has cleaned up.
+        self._lost = self._has_owner_file and b"found" not in answer
+        self._has_owner_file = b"written" in answer
         if self._lost:
             await shell.connection.close(_FAREWELL_SECONDS)
             raise ExecError(_LOST)
         return shell
 
     async def stop(self, *, keep: bool) -> None:
+        # If the connection is broken, the control's trap cleans up instead.
         with trio.move_on_after(_FAREWELL_SECONDS), suppress(ExecError):
             if self._entered:
                 self._lost = self._has_owner_file = False
@@ -122,6 +122,7 @@ class PrefixBackend(ShellBackend):
         return {**({"TMPDIR": self.temp} if self._own_temp else {}), **super().variables(named, inherited)}
 
     def _entering(self) -> str:
+        """Return the script that makes the folders inside, and prints the working, home and temp folder."""
         _, temp, work = self._folders
         host = quote(str(self.context.cwd))
         if self._named_cwd:

@@ -25,7 +25,7 @@ class Claim:
 
     @classmethod
     def take(cls, path: Path) -> "Claim | None":
-        """Returns `None` if it is taken."""
+        """Lock the file, or return `None` if another holds it."""
         try:
             return cls(path, _os.lock(path))
         except BlockingIOError:

@@ -69,6 +69,7 @@ class Marks:
         return f"{ulimit} -x {mark}" + (f" || {ulimit} -w {mark}" if portable else "")
 
     def take(self) -> int:
+        """Return a mark of the block that is not in use."""
         candidates = (self.block[1 + turn % (_BLOCK - 1)] for turn in self._turns)
         mark = next(mark for mark in candidates if mark not in self._taken)
         self._taken.add(mark)
@@ -78,6 +79,7 @@ class Marks:
         self._taken.discard(mark)
 
     def mark_owner(self, pid: int) -> None:
+        """Give a running process the block's first mark."""
         if sys.platform == "linux" and self.method != "environment":
             with suppress(OSError):
                 resource.prlimit(pid, _RLIMIT_LOCKS, (self.block[0], resource.getrlimit(_RLIMIT_LOCKS)[1]))
@@ -87,7 +89,7 @@ class Marks:
         return [pid for pid in _pids() if self._carries(pid, marks) and _is_alive(pid)]
 
     def describe(self, mark: int) -> list[Process]:
-        """The same, with what each runs."""
+        """The live processes that bear this mark, with what each runs."""
         import psutil
 
         found = []
@@ -136,11 +138,13 @@ class Marks:
             return soft in marks or hard in marks
         import psutil
 
-        with suppress(psutil.Error, OSError, KeyError, ValueError):
+        try:
             return int(psutil.Process(pid).environ()[VARIABLE]) in marks
-        return False
+        except (psutil.Error, OSError, KeyError, ValueError):
+            return False
 
     def _kill(self, pid: int, marks: Container[int]) -> bool:
+        """Kill a process if it bears one of the marks, and return whether it is still dying."""
         import psutil  # slow to import, and most sessions leave nothing
 
         with suppress(psutil.Error):
@@ -155,9 +159,10 @@ class Marks:
 def _is_alive(pid: int) -> bool:
     import psutil
 
-    with suppress(psutil.Error):
+    try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
+    except psutil.Error:
+        return False
 
 
 def _pids() -> Iterator[int]:

@@ -74,7 +74,10 @@ class _ReaperProcess:
             files.pop_all()
 
     def write(self, number: int, entry: Entry | None) -> None:
-        """A record that a full disk cuts short is overwritten by the next, and is no reason to stop work."""
+        """Append a registration to the log, or with `None` its cancellation.
+
+        A record that a full disk cuts short is overwritten by the next, and is no reason to stop work.
+        """
         record = pickle.dumps((number, entry))
         with suppress(OSError):
             if os.pwrite(self._log.fileno(), record, self._size) == len(record):
@@ -91,34 +94,34 @@ class _Reaper:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[int, Entry] = {}
-        self._watcher: _ReaperProcess | None = None
+        self._process: _ReaperProcess | None = None
 
     def add(self, entry: Entry) -> Undo:
         with self._lock:
-            watcher = self._watcher
-            is_stale = watcher and watcher.records > len(self._entries) + _MOST_STALE_RECORDS
-            if not watcher or is_stale or watcher.shell.poll() is not None:
-                watcher = self._replace_watcher()
+            process = self._process
+            is_stale = process and process.records > len(self._entries) + _MOST_STALE_RECORDS
+            if not process or is_stale or process.shell.poll() is not None:
+                process = self._replace_process()
             number = next(_numbers)
             self._entries[number] = entry
-            watcher.write(number, entry)
+            process.write(number, entry)
             return Undo(number)
 
     def cancel(self, number: int) -> None:
         with self._lock:
-            if self._entries.pop(number, None) is None or not self._watcher:
+            if self._entries.pop(number, None) is None or not self._process:
                 return
             if self._entries:
-                self._watcher.write(number, None)
+                self._process.write(number, None)
             else:
-                watcher, self._watcher = self._watcher, None
-                watcher.dismiss()
+                process, self._process = self._process, None
+                process.dismiss()
 
-    def _replace_watcher(self) -> _ReaperProcess:
-        old, new = self._watcher, _ReaperProcess()
+    def _replace_process(self) -> _ReaperProcess:
+        old, new = self._process, _ReaperProcess()
         for number, entry in self._entries.items():
             new.write(number, entry)
-        self._watcher = new
+        self._process = new
         if old:
             old.dismiss()
         return new
@@ -146,7 +149,7 @@ def reap(descriptor: int) -> None:
 
 
 def _start_afresh() -> None:
-    """A forked child has started nothing yet."""
+    """Give a forked child a reaper of its own, since it has started nothing yet."""
     global _reaper
     _inherited.append(_reaper)  # collecting it would warn of a child that is not this process's
     _reaper = _Reaper()

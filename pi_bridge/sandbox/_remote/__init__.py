@@ -120,7 +120,7 @@ class RemoteSandbox(Sandbox):
 
     @property
     def _can_pause(self) -> bool:
-        return type(self).pause is not RemoteSandbox.pause
+        return self._implements("pause")
 
     def _implements(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(RemoteSandbox, method)

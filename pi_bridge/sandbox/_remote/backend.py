@@ -13,7 +13,7 @@ import trio
 
 from pi_bridge import _os
 from pi_bridge.errors import ExecError, SetupError, WorkspaceError
-from pi_bridge.sandbox._backend import Backend, Context, Job, JobExit, Output, Variables, quote
+from pi_bridge.sandbox._backend import NOT_A_PROJECT, Backend, Context, Job, JobExit, Output, Variables, quote
 from pi_bridge.sandbox._processes import reaper
 from pi_bridge.sandbox._processes.claims import Claim
 from pi_bridge.sandbox._remote.methods import Methods
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 _RECORD = "remote.json"
 _VERSION = 1
 _LATE_START_SECONDS = 15
-_NO_DIFF = "it is not a git repository, and no workspace was copied into it"
 _NEEDED = "base64 cat grep head mkdir rm sleep tail tr wc"
 
 _logger = logging.getLogger("pi_bridge")
@@ -103,18 +102,22 @@ class RemoteBackend(Backend):
         return {"TMPDIR": self.temp, **super().variables(named, inherited)}
 
     async def program(self, name: str, host_path: Path) -> str:
-        """Returns "" if there is none, and the tools do without. A copy would take minutes in commands."""
+        """Return the path of rg or fd, or "" if there is none. The tools then do without.
+
+        Without `upload`, none is copied in, as that would take minutes in commands.
+        """
         if not self._methods.has("upload"):
             return await self._find_program(name)
-        with suppress(SetupError):
+        try:
             return await super().program(name, host_path)
-        return ""
+        except SetupError:
+            return ""
 
     async def note_baseline(self) -> None:
         # A folder of the image's may be the whole system, or a home folder.
         if self._sandbox.workdir and not self.context.fresh:
             found = await self._place.jobs.ask(f"[ -e {quote(self.cwd)}/.git ] && echo repository")
-            self.no_diff = None if found else _NO_DIFF
+            self.no_diff = None if found else NOT_A_PROJECT
             self._save_record()
 
     async def _exec(self, job: Job, output: Output) -> JobExit:
@@ -128,7 +131,10 @@ class RemoteBackend(Backend):
             await self._place.jobs.ask("pb_sweep 2>/dev/null")
 
     async def _start_in_background(self, record: _RemoteRecord | None) -> None:
-        """It goes on if the caller is cancelled, since only its handle can stop what it has begun."""
+        """Create or resume the sandbox in a task of its own.
+
+        That goes on if the caller is cancelled, since only the handle can stop what has been begun.
+        """
         over = self._start_is_over = trio.Event()
         errors: list[ExecError] = []
 

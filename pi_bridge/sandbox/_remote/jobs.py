@@ -189,7 +189,7 @@ class Jobs:
         return bytes(data)
 
     def _decoded(self, text: str) -> bytes:
-        """Strictly, since a service that cuts long output must not pass for a short file."""
+        """Decode base64 strictly, since a service that cuts long output must not pass for a short file."""
         try:
             return base64.b64decode("".join(text.split()), validate=True)
         except (binascii.Error, ValueError):

@@ -21,7 +21,10 @@ _LIBRARIES = frozenset({"asyncio", "trio"})
 
 
 class Methods:
-    """`loop` is the asyncio loop of the program, if it uses that API: its clients may be bound to it."""
+    """The methods of one sandbox.
+
+    `loop` is the asyncio loop of the program, if it uses that API: its clients may be bound to it.
+    """
 
     def __init__(self, sandbox: "RemoteSandbox", loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.sandbox, self._loop = sandbox, loop
@@ -31,7 +34,10 @@ class Methods:
         return self.sandbox._implements(name)
 
     async def call(self, name: str, *arguments: object, late: Callable[[Any], None] | None = None) -> Any:
-        """Raises `ExecError` if it fails or hangs. `late` gets what a plain method returns too late."""
+        """Call a method, or raise `ExecError` if it fails or hangs.
+
+        `late` gets what a plain method returns after its time is up.
+        """
         limit = "start_timeout" if name in ("start", "resume") else "call_timeout"
         seconds = getattr(self.sandbox, limit)
         try:
@@ -62,7 +68,7 @@ class Methods:
 
 
 async def _in_thread(work: Callable[[], Any], late: Callable[[Any], None] | None) -> Any:
-    """Cancellation abandons the thread, so a method that hangs holds up nothing."""
+    """Call a function on a thread. Cancellation abandons that, so one that hangs holds up nothing."""
     future: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def perform() -> None:
@@ -118,7 +124,10 @@ def _own_loop(pid: int) -> asyncio.AbstractEventLoop:
 
 @functools.cache
 def _library_of(kind: type, name: str) -> str:
-    """Nothing but running a coroutine tells which library it needs, and `start` cannot be tried twice."""
+    """Infer whether an async method needs trio or asyncio, from the names in its code.
+
+    Nothing but running a coroutine tells which library it needs, and `start` cannot be tried twice.
+    """
     every_method = (member for base in kind.__mro__ for member in vars(base).values())
     named = _named_by(getattr(kind, name, None)) or set[str]().union(*map(_named_by, every_method))
     return "trio" if "trio" in named else "asyncio"

@@ -32,9 +32,10 @@ class RemoteInstance:
     async def end(self, *, pause: bool) -> None:
         """End its processes, which a service may leave or only freeze, and then pause or stop it."""
         ours = [self._jobs_folder, self.programs_folder]
-        if not self.methods.sandbox._is_external:
-            ours += [] if pause else [self.temp, self.work]
+        if not self.methods.sandbox._is_external and not pause:
+            ours += [self.temp, self.work]
         sweep = ":" if self.methods.sandbox._is_external else "pb_sweep 2>/dev/null"
+        # Cleaning up is worth a try even in a sandbox that has failed.
         self.jobs.failure, failure = None, self.jobs.failure
         with trio.move_on_after(_SWEEP_SECONDS), suppress(ExecError):
             await self.jobs.ask(f"{sweep}; rm -rf {' '.join(ours)}")
@@ -42,7 +43,7 @@ class RemoteInstance:
         await self.methods.call("pause" if pause else "stop", self.handle)
 
     def pickled(self) -> bytes:
-        """For another process. A class of the main script travels whole. Raises whatever pickling does."""
+        """Pickle it for another process, with any class of the main script. Raises whatever pickling does."""
         return bytes(cloudpickle.dumps((self.methods.sandbox, self.handle, self.name, self.mark)))
 
     async def _call(self, name: str, *arguments: object) -> Any:

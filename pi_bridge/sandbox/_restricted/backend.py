@@ -74,7 +74,7 @@ class RestrictedBackend(ConfiningBackend):
         )
 
     def variables(self, named: Variables, inherited: Mapping[str, str]) -> Variables:
-        """Those that only repeat where the user's own home folder is would lead out of reach."""
+        """Return a command's variables, without those that lead to the user's home folder, out of reach."""
         theirs = {
             name: None
             for name, value in inherited.items()
@@ -97,7 +97,10 @@ class RestrictedBackend(ConfiningBackend):
             self._link_toolchains()
 
     def _link_toolchains(self) -> None:
-        """A version manager looks for its installations in the home folder, which is now another."""
+        """Link the user's toolchains into the sandbox's home folder.
+
+        A version manager looks for its installations in the home folder, which is now another.
+        """
         home = Path(os.path.expanduser("~"))
         for folder in sorted(self.visible.toolchains):
             if home in folder.parents:

@@ -82,7 +82,10 @@ def _version() -> int:
 
 
 def _grants(rules: Rules) -> Iterator[tuple[Path, int]]:
-    """Landlock only ever adds rights, so a folder that holds something hidden is granted entry by entry."""
+    """Yield each path with the rights that it gets.
+
+    Landlock only ever adds rights, so a folder that holds something hidden is granted entry by entry.
+    """
     for path, rule in rules.items():
         above = next((folder for folder in path.parents if folder in rules), None)
         if above and rules[above] == "write" and rule != "write" and path.exists():

@@ -75,7 +75,10 @@ class Artifacts:
         self.warnings: list[str] = []
 
     async def collect(self, env: AsyncEnvironment, *, is_last_use: bool) -> None:
-        """As in Harbor, a hook that fails or an artifact that cannot be had only leaves something out."""
+        """Run the collect hooks, and download the artifacts from each service.
+
+        As in Harbor, a hook that fails or an artifact that cannot be had only leaves something out.
+        """
         items = [_ArtifactItem(each, posixpath.normpath(env.cwd / each.source)) for each in self._declared]
         copies = [(item, self._add(item)) for item in items]
         if self._hooks:
@@ -156,7 +159,7 @@ class Artifacts:
             raise SetupFailed(f"Its stored artifacts are damaged: {error}") from None
 
     def _add(self, item: _ArtifactItem) -> Path:
-        """Returns the place for its copy."""
+        """Add an artifact, and return the place for its copy."""
         self._items.append(item)
         return self._staging / str(len(self._items))
 
@@ -175,7 +178,7 @@ class _Files:
         self._room, self._most = megabytes * 2**20, megabytes * FILES_PER_MIB
 
     def add(self, name: PurePosixPath, path: Path, artifact_number: int) -> str | None:
-        """Returns the name that it got, which is another if two artifacts overlap."""
+        """Add a file if it fits, and return its name, which is a new one if two artifacts overlap."""
         if len(self.content) == self._most or path.stat().st_size > self._room:
             self.is_whole = False
             return None
@@ -231,14 +234,20 @@ def _restore(entries: list[_ArtifactFile], stored: Path, copy: Path) -> None:
 
 
 def _within(folder: Path, name: str) -> Path:
-    """A run folder may be someone else's, so its index must not lead to other files of this machine."""
+    """Return a path in a folder, or raise ValueError if it leads out of it.
+
+    A run folder may be someone else's, so its index must not lead to other files of this machine.
+    """
     if not (folder / name).resolve().is_relative_to(folder.parent.resolve() / folder.name):
         raise ValueError(f"{name} leads out of its folder")
     return folder / name
 
 
 def _remove_excluded(folder: Path, patterns: list[str]) -> None:
-    """As with ``tar --exclude``, a pattern may match the end of a path, from any slash on."""
+    """Remove what matches one of the patterns.
+
+    As with ``tar --exclude``, a pattern may match the end of a path, from any slash on.
+    """
     for parent, folders, files in os.walk(folder) if patterns else ():
         for path in (Path(parent, name) for name in folders + files):
             name = f"/./{path.relative_to(folder)}"

@@ -46,7 +46,7 @@ class ComposeService(msgspec.Struct):
 
     @property
     def variables(self) -> dict[str, str]:
-        """In the form of ``task.toml``. A name without a value asks for the host's variable."""
+        """Its variables, as ``task.toml`` has them. A name without a value asks for the host's variable."""
         given = self.environment
         pairs = (
             given.items() if isinstance(given, dict) else ([*each.split("=", 1), None][:2] for each in given)
@@ -61,7 +61,7 @@ class _File(msgspec.Struct):
 
 
 class ComposeFile:
-    """That of one folder of a task, which need not have any. Raises ``ValueError``."""
+    """The compose file in one folder of a task, or an empty one if there is none. Raises ``ValueError``."""
 
     def __init__(self, task: Path, folder: str) -> None:
         self.name = f"{folder}/{COMPOSE_FILE}"
@@ -115,14 +115,13 @@ class ComposeFile:
         values = [value for value in service.variables.values() if not _is_one_reference(value)]
         is_plain = not any(value and "$" in value for value in (service.image, service.working_dir, *values))
         is_understood = set(main) <= {*_UNDERSTOOD, *_WITHOUT_EFFECT}
-        return (
-            service
-            if is_plain and is_understood and service.network_mode in (None, "none", "bridge")
-            else None
-        )
+        if is_plain and is_understood and service.network_mode in (None, "none", "bridge"):
+            return service
+        return None
 
 
 def _repeats_harbor(key: str, value: object) -> bool:
+    """Whether a key of the main service only says what Harbor would set anyway."""
     if key == "volumes" and isinstance(value, list):
         return all(mount in _LOG_MOUNTS for mount in value)
     return value in _DEFAULTS.get(key, [])

@@ -81,7 +81,7 @@ class TaskReader:
         home = _home(step)
         solution = next(iter(self._existing(f"{home}solution", "solution")), None)
         has_solution = solution and "solve.sh" in files_to_upload(self._folder, solution)
-        least = step.min_reward
+        least = {} if step.min_reward is None else step.min_reward
         return StepSpec(
             name=step.name,
             instruction=self._instruction(f"{home}instruction.md"),
@@ -90,7 +90,7 @@ class TaskReader:
             healthcheck=step.healthcheck,
             solution=solution if has_solution else None,
             verifier=self._verifier(step, f"{home}tests"),
-            min_rewards={} if least is None else least if isinstance(least, dict) else {"reward": least},
+            min_rewards=least if isinstance(least, dict) else {"reward": least},
             networks=networks,
             is_last=is_last,
         )
@@ -200,7 +200,7 @@ class TaskReader:
         return Networks(between=between, agent=agent, verifier=verifier)
 
     def _network(self, *phases: config.PhaseConfig) -> Network:
-        """That of the first table which has a mode."""
+        """Return the network of the first table that has a mode."""
         phase = next(each for each in phases if each.network_mode)
         if phase.network_mode != "allowlist":
             return phase.network_mode == "public"

@@ -46,7 +46,8 @@ async def wait_until_healthy(env: AsyncEnvironment, check: Healthcheck, user: st
         ran = await env.exec(check.command, timeout=check.timeout_sec, user=user)
         if ran.exit_code == 0:
             return
-        failures += counts
+        if counts:
+            failures += 1
         if counts and failures >= check.retries:
             problem = f"The health check `{check.command}` failed {failures} times: {ran.output[-4000:]}"
             raise SetupFailed(problem.rstrip(": \n"))

@@ -26,6 +26,7 @@ async def describe_skills(env: AsyncEnvironment, folder: str) -> str:
     entries = []
     for path in (await env.exec(command, timeout=60, cwd="/")).output.splitlines()[:MAX_SKILLS]:
         skill = _Skill()
+        # A skill without a readable header is still listed, under its folder's name.
         with suppress(msgspec.DecodeError, FileNotFoundError):
             header = _FRONT_MATTER.match((await env.download(path))[: 2**16])
             if header:
@@ -37,7 +38,9 @@ async def describe_skills(env: AsyncEnvironment, folder: str) -> str:
         }
         tags = "".join(f"<{tag}>{html.escape(text, quote=False)}</{tag}>" for tag, text in parts.items())
         entries.append(f"<skill>{tags}</skill>\n")
+    if not entries:
+        return ""
     return (
         "Each skill below is a file of instructions. When one fits your task, read that file first. "
         f"Paths in it start from its folder.\n<available_skills>\n{''.join(entries)}</available_skills>"
-    ) * bool(entries)
+    )

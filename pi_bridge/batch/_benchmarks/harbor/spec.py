@@ -27,7 +27,7 @@ class ContainerSpec:
 
     @property
     def folders(self) -> list[str]:
-        """Those that it is made from."""
+        """The task's folders that the container is made from."""
         compose = self.arguments.get("compose")
         names = (self.build, self.upload, compose and posixpath.dirname(compose))
         return list(dict.fromkeys(filter(None, names)))
@@ -103,7 +103,7 @@ class TaskSpec:
 
     @property
     def required_variables(self) -> tuple[str, ...]:
-        """Those of the solution are left out, as only `verify` needs them."""
+        """The host's variables that the task needs, but for the solution's, which only `verify` needs."""
         tables = [
             table for each in (self.container, *self.verifier_containers) for table in each.variable_tables
         ]

@@ -32,7 +32,7 @@ class HarborTask(BatchTask):
     folder: str
     spec: TaskSpec
     number: int = 0
-    """Of the step that this stands for."""
+    """The number of the step that this stands for, from 0."""
 
     scores_refusals = True
     replayable = False
@@ -108,7 +108,8 @@ class HarborTask(BatchTask):
         await enter_phase(env, self._step, "agent")
         seconds = self._step.seconds
         options: dict[str, Any] = {"limits": Limits(seconds=seconds)} if seconds else {}
-        if self.spec.skills_dir and (skills := await describe_skills(env, self.spec.skills_dir)):
+        skills = await describe_skills(env, self.spec.skills_dir) if self.spec.skills_dir else ""
+        if skills:
             options["append_system_prompt"] = skills
         servers = {server.name: self._described(server) for server in self.spec.mcp_servers}
         if servers:
@@ -126,7 +127,7 @@ class HarborTask(BatchTask):
         return all(step.solution for step in self.spec.steps)
 
     async def reference(self, env: AsyncEnvironment) -> str | None:
-        """Like an agent, the solution is judged by the verifier alone: its exit status does not count."""
+        """Run the task's solution. As with an agent, only the verifier judges it, not its exit status."""
         step = self._step
         await enter_phase(env, step, "agent")
         await upload_scripts(env, self.folder, filter(None, [step.solution]), "/solution")

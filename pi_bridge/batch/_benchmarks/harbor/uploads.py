@@ -70,7 +70,7 @@ def _walk(task: Path, folder: Path, rules: _Rules, above: tuple[Path, ...]) -> I
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:
-    """As in git, the nearest file with a matching rule decides."""
+    """Whether a path is ignored. As in git, the nearest file with a matching rule decides."""
     ending = "/" if path.is_dir() else ""
     verdicts = (
         spec.check_file(f"{path.relative_to(folder)}{ending}").include for folder, spec in rules[::-1]

@@ -30,7 +30,8 @@ def resolve(variables: Mapping[str, str], passed: Mapping[str, str]) -> dict[str
     for name in required(variables):
         if name not in passed:
             raise SetupFailed(f"The task needs the variable {name}: add --pass-env {name}.")
-    return {
-        name: passed.get(reference[1], reference[2]) if (reference := _REFERENCE.fullmatch(value)) else value
-        for name, value in variables.items()
-    }
+    resolved = {}
+    for name, value in variables.items():
+        reference = _REFERENCE.fullmatch(value)
+        resolved[name] = passed.get(reference[1], reference[2]) if reference else value
+    return resolved

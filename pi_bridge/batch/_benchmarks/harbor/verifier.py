@@ -5,7 +5,6 @@ import posixpath
 import shlex
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -104,18 +103,20 @@ async def _run_tests(
     except BrokenCheckError as error:
         raise BrokenCheckError(f"{error}\n{ran.output[-4000:]}".strip()) from None
     suspect = not score.passed and shows_failed_download(ran.output)
-    return evolve(score, output=ran.output, exit_code=ran.exit_code, warnings=[DOWNLOAD_FAILED] * suspect)
+    warnings = [DOWNLOAD_FAILED] if suspect else []
+    return evolve(score, output=ran.output, exit_code=ran.exit_code, warnings=warnings)
 
 
 async def _read_rewards(env: AsyncEnvironment) -> Score:
     for path in (_JSON, _TEXT):
-        with suppress(FileNotFoundError):
-            try:
-                content = await env.download(path)
-                rewards = json.loads(content) if path == _JSON else {"reward": float(content)}
-                if not rewards or not isinstance(rewards, dict):
-                    raise ValueError("it must be an object of names and numbers")
-                return Score(rewards)
-            except (WorkspaceError, ValueError, RecursionError) as error:
-                raise BrokenCheckError(f"The verifier's {path} cannot be read: {str(error)[:200]}") from None
+        try:
+            content = await env.download(path)
+            rewards = json.loads(content) if path == _JSON else {"reward": float(content)}
+            if not rewards or not isinstance(rewards, dict):
+                raise ValueError("it must be an object of names and numbers")
+            return Score(rewards)
+        except FileNotFoundError:
+            continue
+        except (WorkspaceError, ValueError, RecursionError) as error:
+            raise BrokenCheckError(f"The verifier's {path} cannot be read: {str(error)[:200]}") from None
     raise BrokenCheckError(f"The verifier wrote neither {_JSON} nor {_TEXT}.")

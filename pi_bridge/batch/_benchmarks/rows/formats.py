@@ -83,7 +83,8 @@ def _lines(path: Path, opener: _Opener) -> Iterator[str]:
                     f"{path}, row {number}: a line may have {MAX_LINE_CHARACTERS:,} characters at most. "
                     "Write one task a line, and give large inputs as `dir` or `repo`."
                 )
-            _check_size(path, size := size + len(line))
+            size += len(line)
+            _check_size(path, size)
             yield line
 
 
@@ -97,7 +98,7 @@ def _unparsed_rows(lines: Iterable[str]) -> Iterator[object]:
 
 
 def _json_rows(path: Path, lines: Iterable[str]) -> Rows:
-    """JSON Lines and a JSON array are told apart by content: both get saved under either suffix."""
+    """Read JSON Lines or a JSON array. The content tells which, as both get saved under either suffix."""
     filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
     for number, line in itertools.islice(filled, 1):
         if line.lstrip().startswith("["):

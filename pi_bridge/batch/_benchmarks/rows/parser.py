@@ -61,8 +61,10 @@ class RowParser:
             task = checked_task(row, self._sources, self._private_paths)
         else:
             task = self._task(row)
-        if task and (first := self._row_of_id.setdefault(task.id, number)) != number:
-            raise FieldError("id", f"{task.id!r} is also the id of row {first}")
+        if task:
+            first = self._row_of_id.setdefault(task.id, number)
+            if first != number:
+                raise FieldError("id", f"{task.id!r} is also the id of row {first}")
         return task
 
     def _task(self, row: Mapping[str, Any]) -> BatchTask | None:
@@ -106,6 +108,7 @@ class RowParser:
         )
 
     def _split(self, row: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Split a row into a task's fields and its metadata, or return `None` if the template skips it."""
         spelled = {}
         for name, value in row.items():
             known = self._column_of(str(name))
@@ -132,7 +135,8 @@ class RowParser:
 
 
 def _refuse_ambiguous_numbers(fields: dict[str, Any], cells: dict[str, Any]) -> None:
-    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", seconds := str(cells.get("check_seconds"))):
+    seconds = str(cells.get("check_seconds"))
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", seconds):
         problem = (
             f"in a table with semicolons, {seconds} may be {seconds.replace('.', '')} or {float(seconds):g}"
         )

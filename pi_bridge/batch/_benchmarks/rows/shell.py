@@ -36,8 +36,9 @@ def bind_values(command: str) -> str:
         elif _closes(token, inside):
             opened.pop()
         elif inside in ("", "(", "$("):
-            has_here_document |= token == "<<"
-            if token in ("'", '"', "(", "$(", "#"):
+            if token == "<<":
+                has_here_document = True
+            elif token in ("'", '"', "(", "$(", "#"):
                 opened.append(token)
         elif inside == '"' and token == "$(":
             opened.append(token)

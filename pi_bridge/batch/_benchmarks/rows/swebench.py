@@ -27,7 +27,10 @@ def swebench_fields(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _unsupported_in(row: Mapping[str, Any]) -> tuple[str, ...]:
-    """The official harness downloads these files while it grades, and the tests fail without them."""
+    """Return why a row cannot run, which is so if it has `image_assets`.
+
+    The official harness downloads these files while it grades, and the tests fail without them.
+    """
     assets = row.get("image_assets")
     with suppress(ValueError):
         assets = json.loads(assets) if isinstance(assets, str) else assets
@@ -37,7 +40,7 @@ def _unsupported_in(row: Mapping[str, Any]) -> tuple[str, ...]:
 
 @cache
 def _require_package() -> None:
-    """Asks the metadata, because the import takes seconds."""
+    """Raise unless the swebench package is installed. This asks its metadata, as the import takes seconds."""
     try:
         version = importlib.metadata.version("swebench")
     except importlib.metadata.PackageNotFoundError:
@@ -47,7 +50,7 @@ def _require_package() -> None:
 
 
 def _test_names(column: str, value: object) -> list[str]:
-    """Copies of the data set hold a list, its JSON, or its Python ``repr``."""
+    """Read a column of test names. Copies of the data set hold a list, its JSON, or its Python ``repr``."""
     for parse in (json.loads, ast.literal_eval):
         try:
             value = parse(value) if isinstance(value, str) else value

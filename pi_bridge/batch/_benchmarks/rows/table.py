@@ -68,6 +68,7 @@ def _find_header(path: Path, top: list[str], columns: Collection[str]) -> _Table
     known = {spelling_key(column): column for column in columns}
     candidates = []
     for (number, line), separator in itertools.product(enumerate(top, 1), SEPARATORS):
+        # A line that cannot be split at this separator is no header.
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             names = [known.get(spelling_key(cell), cell.strip().lower()) for cell in cells]

@@ -25,7 +25,7 @@ class MountCopy:
     target: str
 
     def make(self, engine: Engine) -> None:
-        """It blocks, and raises `EngineError`. The container has not started yet."""
+        """Copy it into its container, which has not started yet. This blocks, and raises `EngineError`."""
         mount = self.mount if engine.is_podman else "/"  # Docker would leave the mode of the volume's top
         with tempfile.TemporaryFile() as file:
             try:

@@ -51,7 +51,7 @@ class ComposePlan:
             cwd=own.get("working_dir") or image.workdir,
             services={key: self._describe(key, service) for key, service in services.items()},
         )
-        self._make_agents(own, image)
+        self._apply_container(own, image)
         for key, service in services.items():
             self._rewrite(key, service)
         self._add_filler(image)
@@ -79,8 +79,8 @@ class ComposePlan:
             faces_out=any(not self._model["networks"][name].get("internal") for name in networks),
         )
 
-    def _make_agents(self, service: Json, image: Image) -> None:
-        """What the `Container` says of the agent's service counts over the file."""
+    def _apply_container(self, service: Json, image: Image) -> None:
+        """Apply the `Container`'s settings to the agent's service, over those of the file."""
         container = self._container
         service["environment"] = {**service.get("environment", {}), **container.variables}
         if not service.get("command"):
@@ -140,7 +140,10 @@ class ComposePlan:
         service.update({key: value for key, value in settings.items() if value})
 
     def _copy_mounts(self, service: Json) -> None:
-        """A folder becomes a volume, which services can share. A file goes into the container itself."""
+        """Replace mounts of the compose file's own folder by copies.
+
+        A folder becomes a volume, which services can share. A file goes into the container itself.
+        """
         mounts, files = [], list[tuple[Path | bytes, str]]()
         for mount in service.get("volumes", ()):
             if mount["type"] != "bind" or not is_inside(mount["source"], self._folder):
@@ -215,5 +218,5 @@ def _named(variables: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def _volume(name: str, target: str) -> Json:
-    """Like a mounted folder, it hides what the image has there."""
+    """Describe a volume's mount, which hides what the image has there, as a mounted folder does."""
     return {"type": "volume", "source": name, "target": target, "volume": {"nocopy": True}}

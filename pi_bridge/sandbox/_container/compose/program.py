@@ -62,7 +62,10 @@ def _first_that_works(path: str, config: Path) -> tuple[str, ...]:
 
 
 def _apart(program: str) -> Engine:
-    """With a home folder, so that `~` is a path of this machine and is refused as one."""
+    """Wrap Compose so that it runs without this process's variables.
+
+    It has a home folder, so that `~` is a path of this machine and is refused as one.
+    """
     return Engine(
         program, {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root"}, ()
     )

@@ -42,7 +42,10 @@ class Project:
 
     @classmethod
     def read(cls, container: "Container") -> "Project":
-        """It blocks. Raises `ImageError`, which may be a `RefusedError`, and `SetupError` without Compose."""
+        """Read and check a container's compose file. This blocks.
+
+        Raises `ImageError`, which may be a `RefusedError`, and `SetupError` without Compose.
+        """
         file = container.compose
         assert file
         try:
@@ -125,6 +128,6 @@ def _base(container: "Container") -> Json:
 
 
 def _as_env_file(variables: Mapping[str, str]) -> str:
-    """Not in Compose's environment, where a task's names would act on the program itself."""
+    """Write variables as a file. In Compose's environment, a task's names would act on the program."""
     escapes = str.maketrans({"\\": r"\\", '"': r"\"", "$": r"\$", "\n": r"\n", "\r": r"\r"})
     return "".join(f'{name}="{value.translate(escapes)}"\n' for name, value in variables.items())

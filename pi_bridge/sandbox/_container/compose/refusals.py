@@ -114,7 +114,7 @@ def _is_plainly_inside(path: str, folder: Path) -> bool:
 
 
 def after_reading(model: Json, folder: Path, own_build: Path | None) -> set[str]:
-    """Those of the file as Compose has resolved it. `own_build` is the folder that the user has named."""
+    """Return the refused keys of the resolved file. `own_build` is the folder that the user has named."""
     refused = set()
     for service in model["services"].values():
         asked = {key: value for key, value in service.items() if value and not key.startswith("x-")}

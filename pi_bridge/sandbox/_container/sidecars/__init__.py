@@ -24,14 +24,14 @@ def source() -> images.ImageOrigin:
 
 
 class Sidecars:
-    """Those of one container."""
+    """Starts the sidecars of one container."""
 
     def __init__(self, engine: Engine, name: str, timeout: float) -> None:
         self.engine, self._name, self._timeout = engine, name, timeout
         self.were_used = False
 
     async def command(self, script: str, *arguments: str, options: Sequence[str] = ()) -> list[str]:
-        """What starts one, as often as it is run. Raises `ImageError`."""
+        """Return a command line that starts a new sidecar each time it is run. Raises `ImageError`."""
         self.were_used = True
         image, _ = await in_thread(partial(images.get, self.engine, source(), self._timeout, None))
         code = resources.files(__package__).joinpath(f"{script}.py").read_text()

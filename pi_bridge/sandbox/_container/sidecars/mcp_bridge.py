@@ -69,8 +69,10 @@ class Bridge:
                 kind = "" if self._is_sse else response.headers.get_content_type()
                 if kind == "text/event-stream":
                     self._print_all(events(response))
-                elif kind == "application/json" and (text := response.read()):
-                    self._print(json.loads(text))
+                elif kind == "application/json":
+                    text = response.read()
+                    if text:
+                        self._print(json.loads(text))
         except (OSError, HTTPException, ValueError) as error:
             if id is not None:
                 failure = {"code": -32603, "message": f"{self._url}: {error}"}

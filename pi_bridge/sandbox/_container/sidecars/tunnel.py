@@ -29,7 +29,7 @@ class Tunnel:
 
     @classmethod
     async def open(cls, sidecars: Sidecars, handlers: Mapping[tuple[str, int], Handler]) -> "Tunnel":
-        """Returns once the relay listens at each of these addresses."""
+        """Start a relay, and return once it listens at each of these addresses."""
         command = await sidecars.command("relay", *(str(word) for address in handlers for word in address))
         connection = ShellConnection.spawn(command, cwd=Path("/"), env=sidecars.engine.env)
         tunnel = cls(connection, list(handlers.values()))
