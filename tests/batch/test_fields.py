@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from pi_bridge.batch import InputError
-from pi_bridge.batch._benchmarks.rows import Template, formats, read_tasks
+from pi_bridge.batch._benchmarks.rows import RowTemplate, formats, read_tasks
 from pi_bridge.batch._store import legacy
 
 PLAIN = {
@@ -34,7 +34,7 @@ SWEBENCH = {
 
 def read(rows, template=None, **options):
     warnings = []
-    tasks = read_tasks(rows, None, template and Template(template), warn=warnings.append, **options)
+    tasks = read_tasks(rows, None, template and RowTemplate(template), warn=warnings.append, **options)
     return tasks, "\n".join(warnings)
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from pi_bridge import batch
-from pi_bridge.batch._benchmarks.rows import Template, read_tasks
+from pi_bridge.batch._benchmarks.rows import RowTemplate, read_tasks
 from pi_bridge.testing import Call
 from tests.engines import DEBIAN, OUTSIDE
 from tests.support import needs
@@ -64,7 +64,7 @@ ROW = CLASSIC | {
 )
 def test_rows_that_cannot_be_graded_are_refused(row, message):
     with pytest.raises(batch.InputError, match=message):
-        read_tasks([row], None, Template("swebench-graded"))
+        read_tasks([row], None, RowTemplate("swebench-graded"))
 
 
 @pytest.fixture

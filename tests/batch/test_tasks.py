@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from pi_bridge.batch import InputError
-from pi_bridge.batch._benchmarks.rows import Template, formats, read_tasks
+from pi_bridge.batch._benchmarks.rows import RowTemplate, formats, read_tasks
 
 ROWS = [
     {"id": "007", "prompt": "Say héllo, then stop; now", "expect": "héllo", "level": "easy"},
@@ -31,7 +31,7 @@ def separated_by(separator):
 def read(tmp_path):
     def read(name, content, template=None):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_tasks(tmp_path / name, tmp_path / "out", template and Template(template))
+        return read_tasks(tmp_path / name, tmp_path / "out", template and RowTemplate(template))
 
     return read
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pi_bridge import batch
-from pi_bridge.batch._benchmarks.rows import Template, read_tasks
+from pi_bridge.batch._benchmarks.rows import RowTemplate, read_tasks
 from pi_bridge.testing import Call
 from tests.batch.support import make_repository
 
@@ -15,7 +15,7 @@ AWKWARD = "a  b; touch ran $(touch ran) `touch ran` '\" \\ * $HOME\n{{ 7 * 7 }}"
 
 def template(folder, text):
     (folder / "template.toml").write_text(text)
-    return Template(folder / "template.toml")
+    return RowTemplate(folder / "template.toml")
 
 
 def output_of(folder, command, value):
@@ -82,7 +82,7 @@ def test_a_faulty_template_is_named(tmp_path, text, message):
 
 def test_an_unknown_name_lists_the_shipped_templates():
     with pytest.raises(batch.InputError, match="humaneval, mbpp, swebench"):
-        Template("human-eval")
+        RowTemplate("human-eval")
 
 
 SOLUTIONS = {
@@ -130,7 +130,7 @@ def test_swebench_yields_a_patch_against_the_base_commit(scripted, tmp_path):
         "problem_statement": "It is broken.",
         "patch": "gold",
     }
-    [remote] = read_tasks([{**row, "repo": "a/b"}], tmp_path, Template("swebench"))
+    [remote] = read_tasks([{**row, "repo": "a/b"}], tmp_path, RowTemplate("swebench"))
     assert remote.repo == "https://github.com/a/b.git"
 
     model = scripted([Call("bash", {"command": "echo mended >> a.txt"}), "Done."])
@@ -190,7 +190,7 @@ def test_python_tests_pass_only_if_they_end_and_meet_honest_results():
 
 def test_the_mbpp_paper_scores_its_test_split_and_shows_every_test(tmp_path):
     tasks = read_tasks(
-        [{**MBPP, "task_id": n} for n in (10, 11, "510", 511)], tmp_path, Template("mbpp-paper")
+        [{**MBPP, "task_id": n} for n in (10, 11, "510", 511)], tmp_path, RowTemplate("mbpp-paper")
     )
     assert [task.id for task in tasks] == ["11", "510"]
     assert "four = 4\nassert double(1) == 2\nassert double(four) == 8\n" in tasks[0].prompt
@@ -198,7 +198,7 @@ def test_the_mbpp_paper_scores_its_test_split_and_shows_every_test(tmp_path):
 
 def test_humaneval_plus_with_bare_inputs_is_refused_with_the_file_to_use(tmp_path):
     with pytest.raises(batch.InputError, match=r"(?s)HumanEvalPlus-OriginFmt.jsonl.gz.*humaneval-plus.$"):
-        read_tasks([{**HUMANEVAL, "task_id": 0, "plus_input": [[1]]}] * 2, tmp_path, Template("humaneval"))
+        read_tasks([{**HUMANEVAL, "task_id": 0, "plus_input": [[1]]}] * 2, tmp_path, RowTemplate("humaneval"))
 
 
 SANITIZED_MBPP = {
