@@ -67,6 +67,17 @@ def test_rows_that_cannot_be_graded_are_refused(row, message):
         read_tasks([row], None, RowTemplate("swebench-graded"))
 
 
+def test_an_upgrade_of_our_own_scoring_code_changes_no_loaded_task(monkeypatch):
+    async def upgraded(self, work):
+        return True
+
+    loaded = batch.load_tasks([ROW], template="swebench-graded")
+    [before] = batch.load_tasks(loaded)
+    monkeypatch.setattr(type(before).score, "__code__", upgraded.__code__)
+    [after] = batch.load_tasks(loaded)
+    assert after.fingerprint == before.fingerprint
+
+
 @pytest.fixture
 def image(podman, tmp_path):
     (tmp_path / "Dockerfile").write_text(DOCKERFILE)

@@ -94,10 +94,15 @@ def _with_digests(parts: Mapping[str, Any], sources: Sources) -> Any:
 
 def _overridden(task: BatchTask, names: tuple[str, ...]) -> dict[str, str | None]:
     """Return a digest of the code of each of these methods that the task's class overrides."""
-    methods = {name: getattr(type(task), name) for name in names}
-    return {
-        name: recorded.function(each) for name, each in methods.items() if each is not vars(BatchTask)[name]
-    }
+    digests: dict[str, str | None] = {}
+    for name in names:
+        method = getattr(type(task), name)
+        if method is vars(BatchTask)[name]:
+            continue
+        # Our own benchmarks count by name, or an upgrade would make every stored task look changed.
+        is_ours = getattr(method, "__module__", "").startswith("pi_bridge.")
+        digests[name] = method.__qualname__ if is_ours else recorded.function(method)
+    return digests
 
 
 def _own_data(task: BatchTask) -> Any:
