@@ -94,7 +94,7 @@ def raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
     if 0 <= soft < most:
-        with suppress(ValueError, OSError):
+        with suppress(ValueError, OSError):  # macOS refuses more than its own cap
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 

@@ -222,7 +222,8 @@ def parse_logs(data: bytes) -> list[TaskLog]:
     def describe(state: TaskState | None) -> TaskLog | None:
         return _describe(state, durable=True, read=lambda key: describe(by_key.get(key))) if state else None
 
-    return [log for state in states if state.header.key not in nested and (log := describe(state))]
+    logs = [describe(state) for state in states if state.header.key not in nested]
+    return [log for log in logs if log]
 
 
 def _subagents(state: TaskState) -> list[str]:

@@ -220,8 +220,8 @@ class PiPool:
 
     def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
         try:
-            while kind is None and self._loop.running and (pending := list(self._pending)):
-                wait(pending, timeout=1)
+            while kind is None and self._loop.running and self._pending:
+                wait(list(self._pending), timeout=1)
         finally:
             self.close()
 

@@ -434,5 +434,7 @@ class PiSession:
         return stream
 
     def _take_over(self) -> None:
-        if self._stream and (stream := self._stream()):
+        """Abort a stream that this thread has left unread, so that a new run can start."""
+        stream = self._stream() if self._stream else None
+        if stream:
             stream._give_way()

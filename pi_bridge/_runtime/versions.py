@@ -25,7 +25,7 @@ def ask(home: Path, program: Path, *arguments: str) -> str:
         return ""
     question = repr((os.path.realpath(program), file.st_mtime_ns, file.st_size, arguments))
     memo = home / "answers" / hashlib.sha256(question.encode()).hexdigest()[:32]
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # it has not been asked before
         return os.fsdecode(memo.read_bytes())
     try:
         answer = subprocess.run(

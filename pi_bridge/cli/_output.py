@@ -20,7 +20,7 @@ class ExitStatus(IntEnum):
 
 def tell(text: str) -> None:
     """Write to stderr, with control characters escaped, since the text may quote a task or a model."""
-    with suppress(OSError):
+    with suppress(OSError):  # the work is worth more than a reader that has left
         print(plain(text), file=sys.stderr)
 
 

@@ -121,7 +121,7 @@ def _contents(root: Path) -> Iterator[tuple[str, str]]:
 
 def _source(code: CodeType) -> object:
     """The code without its comments and layout. Bytecode is the last resort: it varies with Python."""
-    with suppress(OSError, SyntaxError):
+    with suppress(OSError, SyntaxError):  # code from a REPL or from `exec` has no source
         found = [
             ast.unparse(node)
             for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0])))

@@ -187,7 +187,8 @@ def _described(hint: Any, note: str | None) -> Any:
             found["description"] = extra
         elif not isinstance(extra, msgspec.Meta):
             for part in (extra, *getattr(extra, "metadata", ())):
-                found |= {key: value for key in _META if (value := getattr(part, key, None)) is not None}
+                values = {key: getattr(part, key, None) for key in _META}
+                found |= {key: value for key, value in values.items() if value is not None}
     note = found.pop("description", None)
     if found:
         bare, *_ = typing.get_args(hint)

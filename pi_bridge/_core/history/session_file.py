@@ -75,9 +75,11 @@ class SessionFile:
 
     def claim(self) -> bool:
         """Take over an existing file, unless another session has it."""
-        with suppress(BlockingIOError):
+        try:
             self._file = _os.lock(self.path, create=False)
-        return self._file is not None
+        except BlockingIOError:
+            return False
+        return True
 
     def save(self, entries: Sequence[Entry]) -> None:
         """Append what is new. Write it all at first, after a failure, or if the file was replaced."""
@@ -92,14 +94,14 @@ class SessionFile:
     def mend(self, entries: Sequence[Entry]) -> None:
         """Write it again if another file has taken its place, as when a folder is restored."""
         if self._written and self._file and self.path.exists() and not self._is_in_place():
-            with suppress(OSError):
+            with suppress(OSError):  # the session is closing, and has nobody left to tell
                 self._replace(entries)
 
     def close(self) -> None:
         file = self._file
         if file:
             self._file = None
-            with suppress(OSError):
+            with suppress(OSError):  # a write that failed was reported by `save`
                 file.close()
 
     def _is_in_place(self) -> bool:

@@ -48,7 +48,7 @@ class FrameLog:
 
     def close(self) -> None:
         if self._file:
-            with suppress(OSError):
+            with suppress(OSError):  # a log that cannot be flushed must not fail the worker's end
                 self._file.close()
 
 

@@ -72,7 +72,7 @@ class WorkerProcess:
             with trio.move_on_after(0.2):
                 await self.collect_output()
             self._printed.close()
-        with suppress(OSError, RecursionError):
+        with suppress(OSError, RecursionError):  # a temp folder that stays is no reason to fail a close
             remove(self.temp)
         self._registered.close()
         return status

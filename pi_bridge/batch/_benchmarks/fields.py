@@ -207,7 +207,6 @@ FIELDS: dict[str, Callable[[object], Any]] = {
     "on_start": _argument,
 }
 COMMAND_FIELDS = ("setup", "check", "solve", "on_start")
-CHECK_FIELDS = ("check", "check_files", "check_seconds", "expect", "match", "rubric")
 REFERENCE_FIELDS = ("solve", "solve_files")
 NEW_FIELDS = ("match", "rubric", "solve", "solve_files", "container", "on_start")
 """Version 1 run folders knew no such fields, so they have no part in a derived id."""

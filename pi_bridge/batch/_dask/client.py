@@ -120,7 +120,7 @@ async def open_client(client_or_address: object, run: str) -> AsyncIterator[Clie
     try:
         yield Client(client, run)
     finally:
-        with trio.CancelScope(shield=True), suppress(OSError):
+        with trio.CancelScope(shield=True), suppress(OSError):  # the scheduler may be gone already
             await trio.to_thread.run_sync(client.close, CONNECT_SECONDS)
 
 

@@ -138,6 +138,7 @@ class Cluster:
         self._say(f"Dask workers: {count:,}, each with room for {self._config.slots:,} agents.")
 
     async def close(self) -> None:
+        # A board ends by itself once its client is gone.
         with suppress(OSError), trio.move_on_after(CLOSE_SECONDS, shield=True):
             await self._tell([])
             await self._client.board("end")

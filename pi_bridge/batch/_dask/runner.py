@@ -98,6 +98,7 @@ class WorkerRunner:
             with self._scope:
                 await self._take_over(unseal(sealed_setup))
         except Exception as error:
+            # Without the scheduler there is nobody to tell.
             with suppress(OSError), trio.move_on_after(CUT_OFF_SECONDS):
                 await self._send(0, f"cannot start: {str(error) or repr(error)}", [])
         finally:

@@ -70,4 +70,5 @@ def _rebuilt(settings: Mapping[str, Any]) -> Sandbox:
 def _record(sandbox: Sandbox) -> dict[str, Any]:
     entries = declared(RunOptions)["sandbox"].record
     assert isinstance(entries, Mapping)
-    return {key: entry for key, describe in entries.items() if (entry := describe(sandbox))}
+    described = {key: describe(sandbox) for key, describe in entries.items()}
+    return {key: entry for key, entry in described.items() if entry}

@@ -86,7 +86,7 @@ def remove_surplus(latest: Collection[Location]) -> None:
         _remove(environment)
     remove_older_than(MAX_DAYS * DAY)
     for path in _folder().glob(f"{_PREFIX}*.jsonl"):  # its environment was removed in some other way
-        with suppress(OSError):
+        with suppress(OSError):  # another `do` may be removing it too
             if time.time() - path.stat().st_mtime > MAX_DAYS * DAY:
                 path.unlink()
 

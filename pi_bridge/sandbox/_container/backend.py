@@ -309,7 +309,7 @@ class ContainerBackend(ExecBackend):
         """Explain why no shell runs in the container. Raises `SetupError` if the engine is to blame."""
         engine, name, log = self.engine, self.name, list[str]()
         engine.check()
-        with suppress(EngineError):
+        with suppress(EngineError):  # the general message below has to do
             if engine("container", "inspect", "--format={{.State.Running}}", name).strip() == "false":
                 engine("logs", "--tail=40", name, progress=log.append)
                 return ImageError(

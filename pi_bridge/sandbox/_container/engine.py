@@ -266,7 +266,7 @@ def _finish(process: subprocess.Popen[bytes], timeout: float, meanwhile: Callabl
 
 def _end(pid: int, started_at: float) -> None:
     """End an engine's command, which leads a process group, so that it cleans up after itself."""
-    with suppress(psutil.Error, ProcessLookupError):
+    with suppress(psutil.Error, ProcessLookupError):  # it may end by itself at any point
         command = psutil.Process(pid)
         if command.create_time() != started_at:
             return

@@ -266,5 +266,5 @@ def _announced(action: str, progress: Progress | None) -> Iterator[Progress]:
 
 
 def _say(text: str) -> None:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):  # standard error may be closed
         print(f"pi-bridge: {text}", file=sys.stderr, flush=True)

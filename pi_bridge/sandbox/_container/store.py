@@ -140,6 +140,7 @@ class ImageStore:
         if engine not in self._fetched:
             own: dict[str, _Fetched] = {}
             if self._run:
+                # A run has no record until it has fetched an image.
                 with suppress(OSError, msgspec.DecodeError):
                     own = msgspec.json.decode(self._record(engine).read_bytes(), type=dict[str, _Fetched])
             self._fetched[engine], self._seen[engine] = own, dict.fromkeys(each.id for each in own.values())

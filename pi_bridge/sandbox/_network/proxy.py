@@ -285,7 +285,7 @@ async def _pass_request(
 
 async def _copy(source: trio.abc.Stream, target: trio.abc.Stream) -> None:
     """Pass on all that comes, and then the end."""
-    with suppress(*_BROKEN):
+    with suppress(*_BROKEN):  # a break on either side closes the target
         while data := await source.receive_some(_READ_BYTES):
             await target.send_all(data)
         if isinstance(target, trio.abc.HalfCloseableStream):

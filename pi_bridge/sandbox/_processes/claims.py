@@ -46,7 +46,7 @@ class Claim:
     def inherit(cls, path: Path, token: bytes) -> "Claim | None":
         """Take a killed process's claim once its children have let go, unless another has taken it since."""
         deadline = time.monotonic() + _INHERIT_SECONDS
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # its file goes when its last holder releases it
             while time.monotonic() < deadline and path.read_bytes() == token:
                 claim = cls.take(path)
                 if claim:

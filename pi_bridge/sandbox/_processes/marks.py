@@ -81,7 +81,7 @@ class Marks:
     def mark_owner(self, pid: int) -> None:
         """Give a running process the block's first mark."""
         if sys.platform == "linux" and self.method != "environment":
-            with suppress(OSError):
+            with suppress(OSError):  # it may have ended already
                 resource.prlimit(pid, _RLIMIT_LOCKS, (self.block[0], resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
     def find(self, marks: Container[int]) -> list[int]:

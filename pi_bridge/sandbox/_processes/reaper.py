@@ -140,7 +140,7 @@ def reap(descriptor: int) -> None:
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         for entry in entries.values():
             if isinstance(entry, bytes):
-                with suppress(Exception):
+                with suppress(Exception):  # unpickling imports modules, which may fail in any way
                     threads.submit(pickle.loads(entry))
     for entry in entries.values():
         if isinstance(entry, Path):

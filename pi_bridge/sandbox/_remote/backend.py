@@ -155,7 +155,7 @@ class RemoteBackend(Backend):
 
     async def _create(self) -> None:
         def stop_late(handle: Any) -> None:
-            with suppress(ExecError):
+            with suppress(ExecError):  # its environment has gone, so nobody is left to tell
                 trio.run(Methods(self._sandbox).call, "stop", handle)
 
         self._take(await self._methods.call("start", late=stop_late), f"pi-bridge-{os.urandom(8).hex()}")

@@ -102,7 +102,7 @@ def _grants(rules: Rules) -> Iterator[tuple[Path, int]]:
             yield path, rights
             continue
         yield path, _READ_DIR
-        with suppress(OSError):
+        with suppress(OSError):  # the entries of a folder that cannot be listed get no rights
             waiting += [(entry, rights) for entry in path.iterdir() if entry not in rules]
 
 

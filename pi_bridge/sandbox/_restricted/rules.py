@@ -60,7 +60,8 @@ def rules_of(context: Context, options: LocalSandbox, visible: Visible) -> Rules
     rules |= _each([context.folder / "ours" / "pipes"], "pipes")
     cwd_rule: Rule = "read" if writable[0] in map(resolved, options.read) else "write"
     rules[writable[0]] = cwd_rule
-    if not context.fresh and (repository := repository_of_worktree(writable[0])):
+    repository = None if context.fresh else repository_of_worktree(writable[0])
+    if repository:
         rules[repository] = cwd_rule
     for path in _hidden(context, options):
         if path == writable[0]:

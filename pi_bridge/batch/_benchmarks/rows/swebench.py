@@ -32,7 +32,7 @@ def _unsupported_in(row: Mapping[str, Any]) -> tuple[str, ...]:
     The official harness downloads these files while it grades, and the tests fail without them.
     """
     assets = row.get("image_assets")
-    with suppress(ValueError):
+    with suppress(ValueError):  # text that is no JSON names no files
         assets = json.loads(assets) if isinstance(assets, str) else assets
     entries = [assets.get(name) for name in ("patch", "test_patch")] if isinstance(assets, Mapping) else []
     return ("the binary files of `image_assets`",) if any(entries) else ()

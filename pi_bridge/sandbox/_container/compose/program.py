@@ -50,7 +50,7 @@ def _first_that_works(path: str, config: Path) -> tuple[str, ...]:
     for name, *words in candidates:
         program = shutil.which(name, path=path)
         if program:
-            with suppress(EngineError):
+            with suppress(EngineError):  # such as a Docker without the plugin
                 # Version 1 lacks this option, and so does podman-compose.
                 if "--no-path-resolution" in _apart(program)(*words, "config", "--help"):
                     return (os.path.abspath(program), *words)
