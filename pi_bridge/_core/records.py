@@ -1,6 +1,5 @@
 """A run as one stream of records, which any number of sinks read."""
 
-import itertools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -58,12 +57,9 @@ Event = ResponseEvent | Started | EntryAdded | Deltas | StepChanged | Answered
 
 
 class RunRecord(NamedTuple):
-    sequence: int
     time: float
     """Seconds since the epoch."""
     run: int
-    parent: int | None
-    """The run whose tool started this one."""
     event: Event
 
 
@@ -72,23 +68,22 @@ Sink = Callable[[RunRecord], None]
 
 
 class RecordStream:
-    """Numbers a run's events and hands them to its sinks.
+    """Hands a run's events to its sinks.
 
     A sink in `sinks` gets this run's records, and one in `tree_sinks` those of its sub-agents too.
     """
 
     def __init__(self, run: int, parent: "RecordStream | None") -> None:
-        self.run, self._parent = run, parent.run if parent else None
+        self.run = run
         self.sinks: list[Sink] = []
         self.tree_sinks: list[Sink] = list(parent.tree_sinks) if parent else []
         self.flush: Callable[[], Awaitable[None]] | None = parent.flush if parent else None
         """Waits until the records so far are stored. The run calls it before each request and tool call."""
         self.journal_subagent: Callable[[str], str] | None = parent.journal_subagent if parent else None
         """Notes a sub-agent by its name in the nearest log above it, and returns the key of its own log."""
-        self._sequence = itertools.count(1)
 
     def put(self, event: Event) -> None:
-        record = RunRecord(next(self._sequence), time.time(), self.run, self._parent, event)
+        record = RunRecord(time.time(), self.run, event)
         for sink in (*self.tree_sinks, *self.sinks):
             try:
                 sink(record)
