@@ -1,4 +1,7 @@
-"""The time to a task's first request on a project with a large `node_modules`, against `cp -a`."""
+"""The time to a task's first request on a project with a large `node_modules`, against `cp -a`.
+
+A first task copies the folder. Each further one takes it over from a task that has ended.
+"""
 
 import argparse
 import shutil
@@ -8,12 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.figures import BRIDGE, Figure, take_turns
+from harness.figures import Figure, take_turns
 
 from pi_bridge import PiPool, Task, Workspace
 from pi_bridge.testing import Request, ScriptedModel
 
-PLAIN = "cp -a"
+PLAIN, FIRST, FURTHER = "cp -a", "a pool's first task", "a further task"
 
 
 def make_project(root: Path, files: int) -> None:
@@ -44,18 +47,29 @@ def main() -> int:
         arrivals.append(time.perf_counter())
         return "Done."
 
-    def first_request() -> float:
+    def first_request(pool: PiPool) -> float:
         started = time.perf_counter()
         assert pool.run(Task("Go.", workspace=Workspace(dir=source))).ok
         return arrivals[-1] - started
 
+    def in_a_new_pool() -> float:
+        with PiPool(server.provider, server.model, workers=1) as pool:
+            return first_request(pool)
+
     with tempfile.TemporaryDirectory() as folder, ScriptedModel(answer) as server:
         source = Path(folder, "project")
         make_project(source, options.files)
+        time.sleep(3)  # files that were just written are not handed on
         with PiPool(server.provider, server.model, workers=1) as pool:
-            samples = take_turns({BRIDGE: first_request, PLAIN: lambda: copy_plainly(source)}, options.rounds)
+            contenders = {
+                FIRST: in_a_new_pool,
+                FURTHER: lambda: first_request(pool),
+                PLAIN: lambda: copy_plainly(source),
+            }
+            samples = take_turns(contenders, options.rounds)
     figure = Figure(f"Time to the first request with {options.files:,} ignored files", "seconds", samples)
-    figure.aim(BRIDGE, PLAIN, "at most", 0.2)
+    for name in (FIRST, FURTHER):
+        figure.aim(name, PLAIN, "at most", 0.2)
     print(figure)
     return int(not all(target.met for target in figure.targets))
 

@@ -25,9 +25,10 @@ from pi_bridge._secrets import Masks, is_secret_variable
 from pi_bridge._threads import off_loop
 from pi_bridge._workspace.copy import WorkspaceCopy, create
 from pi_bridge._workspace.files import remove, trying_to
+from pi_bridge._workspace.spares import Spares
 from pi_bridge._workspace.spec import Workspace
 from pi_bridge.errors import ExecError, PiError, WorkspaceError
-from pi_bridge.sandbox import Confined, Host, Sandbox
+from pi_bridge.sandbox import Bubblewrap, Confined, Host, Sandbox
 from pi_bridge.sandbox._backend import Backend, Context, Variables
 from pi_bridge.sandbox._confined import from_record, to_record
 from pi_bridge.sandbox._local.base import checked_network
@@ -226,8 +227,8 @@ class LiveEnvironment:
         backend = self.backend_of(service)
         await transfer.download_folder(backend, transfer.checked_path(path), target, self._user(user))
 
-    async def set_baseline(self) -> None:
-        await self.tree.mark()
+    async def set_baseline(self, *, untouched: bool = False) -> None:
+        await self.tree.mark(untouched=untouched)
         self._note(self.host_cwd)
         await self._find_secrets()  # a set-up may have written some
 
@@ -251,7 +252,7 @@ class LiveEnvironment:
         self.sandbox = await _choose(self.sandbox)
         if workspace := self.spec.workspace:
             parent = None if workspace.keep else self._kept.folder if self._kept else self._folder
-            self._copy = await off_loop(partial(create, workspace, parent))
+            self._copy = await off_loop(partial(create, workspace, parent, self._spares))
         cwd = self._copy.path if self._copy else self.spec.cwd
         await self._start(cwd, place_of(workspace) if workspace else cwd)
         if self._copy and not self.backend.host_folder:
@@ -260,7 +261,8 @@ class LiveEnvironment:
         if wanted or (wanted is None and self.spec.owns_files):
             # The user's own folder may be too large for one, which matters only to `diff`.
             with suppress(*([] if workspace or self._kept else [WorkspaceError])):
-                await self.set_baseline()
+                # At its host path, its virtual environments have been rewritten.
+                await self.set_baseline(untouched=self.backend.cwd != str(cwd))
         if self.spec.resumed_diff and self.spec.owns_files:
             try:
                 await self.tree.apply(self.spec.resumed_diff)
@@ -360,6 +362,12 @@ class LiveEnvironment:
     def _marks(self) -> tuple[str, int]:
         return self._scratch.marks.method, self._mark or 0
 
+    @property
+    def _spares(self) -> Spares | None:
+        """Only a copy in the pool's folder hands files on, and only where no process can outlive it."""
+        is_passing = self.spec.workspace and not self.spec.workspace.keep and not self._kept
+        return self._scratch.spares if is_passing and isinstance(self.sandbox, Bubblewrap) else None
+
     def _is_resumable(self) -> bool:
         try:
             return bool(self._kept and (state := self._kept.read()) and state.cwd)
@@ -368,6 +376,9 @@ class LiveEnvironment:
 
     def _remove(self) -> None:
         if self._copy:
+            if self._copy.ignored and self._spares:
+                with suppress(OSError):
+                    self._spares.keep(self._copy.ignored, self._copy.path)
             self._copy.remove()
         if self._kept:
             self._kept.remove(stopped=True)

@@ -8,9 +8,13 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+import trio
+
 from pi_bridge import _os
 from pi_bridge._environment import store
+from pi_bridge._threads import off_loop
 from pi_bridge._workspace.files import remove
+from pi_bridge._workspace.spares import Spares
 from pi_bridge._workspace.template import drop_templates
 from pi_bridge.errors import SetupError
 from pi_bridge.sandbox._processes import reaper
@@ -26,6 +30,7 @@ class Scratch:
 
     def __init__(self, *, lasting: bool) -> None:
         self.marks = Marks()
+        self.spares: Spares | None = None
         self._lasting = lasting
         self._users = 0
         self._numbers = itertools.count()
@@ -42,7 +47,10 @@ class Scratch:
             ):
                 self._registered.callback(undo.cancel)
             self._folder = folder
+            self.spares = Spares(folder) if self._lasting else None
         self._users += 1
+        if self.spares:
+            self.spares.most = max(self.spares.most, self._users)
         if self._users == _MANY_ENVIRONMENTS:
             _os.raise_descriptor_limit()
 
@@ -64,6 +72,12 @@ class Scratch:
                 self._folder.rmdir()
             raise SetupError(f"Cannot make a temporary folder: {error}") from error
         return folder
+
+    async def remove_spares(self) -> None:
+        """Call it before `close`, which would remove them one by one, and hold up the loop meanwhile."""
+        async with trio.open_nursery() as nursery:
+            for files in self.spares.take_all() if self.spares else ():
+                nursery.start_soon(off_loop, files.discard)
 
     def close(self) -> None:
         drop_templates()

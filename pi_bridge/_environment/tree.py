@@ -55,9 +55,9 @@ class WorkTree:
             await self._do(self._folder.load)
             self._no_baseline = None
 
-    async def mark(self) -> None:
+    async def mark(self, *, untouched: bool = False) -> None:
         await self._backend.note_baseline()
-        await self._set_baseline(self._folder.mark)
+        await self._set_baseline(partial(self._folder.mark, untouched=untouched))
 
     async def copy_baseline(self, other: "WorkTree") -> None:
         """Compare with another tree's baseline from now on, if that has one. This one may outlive it."""

@@ -62,8 +62,12 @@ class Baseline:
         tracked: Collection[str],
         given: Iterable[str],
         base: str | None,
+        digests: Mapping[frozenset[str], str],
     ) -> "Baseline":
-        """Store what differs from a version that the store has. `tracked` and `given` are as for `scan`."""
+        """Store what differs from a version that the store has. `tracked` and `given` are as for `scan`.
+
+        `digests` are those that are known already, which spares a walk through all the ignored files.
+        """
         found = scan(tree, tracked, given, {})
         version, failed = record(tree, store, found.files, known)
         return cls(
@@ -73,7 +77,7 @@ class Baseline:
             unstored={path: tree.digest([path]) for path in failed},
             folders=found.folders,
             skipped=found.skipped,
-            skipped_digest=tree.digest(found.skipped),
+            skipped_digest=digests.get(frozenset(found.skipped)) or tree.digest(found.skipped),
             history_digest=tree.digest(_HISTORY),
         )
 

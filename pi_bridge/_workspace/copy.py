@@ -2,15 +2,17 @@
 
 import re
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import define
+from attrs import Factory, define
 
 from pi_bridge._workspace.baseline import NOTHING, Version
 from pi_bridge._workspace.files import remove, trying_to, write_files
 from pi_bridge._workspace.git import GitError, git
 from pi_bridge._workspace.repository import template_of
+from pi_bridge._workspace.spares import IgnoredFiles, Spares
 from pi_bridge._workspace.spec import Workspace, excluder
 from pi_bridge._workspace.template import Template, copy_listed, list_source, of_folder
 
@@ -31,6 +33,10 @@ class WorkspaceCopy:
     version: Version = NOTHING
     """What the template's store knows of its files."""
     base: str | None = None
+    ignored: IgnoredFiles | None = None
+    """What it may hand on to the next copy."""
+    digests: Mapping[frozenset[str], str] = Factory(dict)
+    """What is known of its ignored files, as it was filled."""
 
     def remove(self) -> None:
         """Remove the folder, unless it is to be kept. Repeatable."""
@@ -39,7 +45,7 @@ class WorkspaceCopy:
                 remove(self.outer)
 
 
-def create(workspace: Workspace, parent: Path | None = None) -> WorkspaceCopy:
+def create(workspace: Workspace, parent: Path | None = None, spares: Spares | None = None) -> WorkspaceCopy:
     """Fill a fresh folder under `parent`, or under the system's temporary folder."""
     with trying_to("create a workspace"):
         template = None
@@ -53,12 +59,18 @@ def create(workspace: Workspace, parent: Path | None = None) -> WorkspaceCopy:
         try:
             if template:
                 copy.path.mkdir(exist_ok=True)
-                copy.version = template.fill(copy.path)
+                if spares and workspace.dir and template.ignored:
+                    copy.ignored = spares.take(workspace.dir)
+                copy.version = template.fill(copy.path, copy.ignored)
+                if copy.ignored and copy.ignored.is_exact and not workspace.files:
+                    copy.digests = template.ignored_digest
                 if workspace.dir and not excluder(workspace.exclude)(".git/"):
                     _copy_linked_repository(workspace.dir, copy.path)
                 copy.base = head_of(copy.path)
             write_files(copy.path, workspace.files)
         except BaseException:
+            if copy.ignored:
+                copy.ignored.discard()
             with suppress(OSError):
                 remove(outer)
             raise

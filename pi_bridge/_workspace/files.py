@@ -68,6 +68,11 @@ def is_inside(path: str) -> bool:
     return {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
 
 
+def parent_of(path: str) -> str:
+    """The folder of a path, in the spelling where a folder's path ends with a slash or is empty."""
+    return path[: path.rfind("/", 0, -1) + 1]
+
+
 def folders_above(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path

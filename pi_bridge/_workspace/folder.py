@@ -43,8 +43,8 @@ class TrackedFolder:
         self._state: tuple[Baseline, ObjectStore] | None = None
         self._last: Diff | None = None
 
-    def mark(self) -> None:
-        """Take the state that `diff` compares with."""
+    def mark(self, *, untouched: bool = False) -> None:
+        """Take the state that `diff` compares with. An `untouched` copy is still as it was filled."""
         with trying_to(f"record the start of the workspace {self._shell.path}"), self._tree() as tree:
             template = self._copy.template if self._copy else None
             if self._state:
@@ -56,8 +56,9 @@ class TrackedFolder:
                 if template:
                     template.store.copy_to(store)
             given = template.listing if template else known.stamps
+            digests = self._copy.digests if self._copy and untouched else {}
             baseline = Baseline.take(
-                tree, store, known=known, tracked=self._tracked, given=given, base=self.base
+                tree, store, known=known, tracked=self._tracked, given=given, base=self.base, digests=digests
             )
             self._adopt(baseline, store)
 

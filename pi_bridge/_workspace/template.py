@@ -1,29 +1,35 @@
 """A folder or commit from which tasks' copies are filled. It is stored once, for all their baselines."""
 
+import fcntl
 import os
 import shutil
 import stat
+import sys
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pi_bridge._workspace.baseline import Version, record
-from pi_bridge._workspace.files import MAX_COPY_BYTES, MAX_ENTRIES
+from pi_bridge._workspace.files import MAX_COPY_BYTES, MAX_ENTRIES, parent_of
 from pi_bridge._workspace.git import check_cancelled, holding
 from pi_bridge._workspace.objects import ObjectStore
 from pi_bridge._workspace.scan import scan
+from pi_bridge._workspace.spares import IgnoredFiles
 from pi_bridge._workspace.spec import excluder
 from pi_bridge._workspace.temp import TempFolder
-from pi_bridge._workspace.tree import LocalTree, Stat, list_folder, stamp
+from pi_bridge._workspace.tree import COARSEST_CLOCK_NS, LocalTree, Stat, clock_of, list_folder, stamp
 from pi_bridge.errors import WorkspaceError
 
 KEPT_TEMPLATES = 4
-_COARSEST_CLOCK_NS = 3 * 10**9
 _CHUNK_BYTES = 2**20
+_CLONE_BYTES = 2**14
+"""A smaller file is written as quickly as it is cloned."""
+_FICLONE = 0x40049409
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 Listing = dict[str, os.stat_result]
@@ -43,7 +49,12 @@ class Template:
         # A write that closely follows another may leave a file's times as they were.
         self._unsettled = set() if frozen else _recent(listing)
         tree = _ListedTree(source, listing)
-        self._version, _ = record(tree, self.store, scan(tree, set(tracked), listing, {}).files)
+        found = scan(tree, set(tracked), listing, {})
+        self._version, _ = record(tree, self.store, found.files)
+        self.ignored = _within(found.skipped, self._states)
+        """The states of the files and folders that are ignored or installed."""
+        self.ignored_digest = {frozenset(found.skipped): tree.digest(found.skipped)}
+        """Their digest in an exact copy, by the topmost of their paths."""
 
     def is_current(self, listing: Listing) -> bool:
         """Whether the source is unchanged, and reading it again would not spare later copies any work."""
@@ -52,13 +63,16 @@ class Template:
         settles = self._unsettled & self._version.stamps.keys()
         return not settles or bool(settles & _recent(listing))
 
-    def fill(self, target: Path) -> Version:
+    def fill(self, target: Path, ignored: IgnoredFiles | None = None) -> Version:
         """Copy the source into an empty folder. Returns what is stored, with its files' stamps there."""
         stamps = dict(self._version.stamps)
-        made = copy_listed(self._source, self.listing, target)
-        # The file system's clock ticks coarsely: a file made in this tick could change unseen within it.
-        os.utime(target)
-        now = target.stat().st_ctime_ns
+        if ignored:
+            ignored.expect(self.ignored)
+            made = copy_listed(self._source, self.listing, target, partial(ignored.place, target))
+            ignored.note(target, self.listing)
+        else:
+            made = copy_listed(self._source, self.listing, target)
+        now = clock_of(target)  # a file made in this tick could change unseen within it
         for path in stamps.keys() & made.keys() - self._unsettled:
             if made[path].st_ctime_ns < now:
                 stamps[path] = stamp(made[path])
@@ -77,6 +91,10 @@ class _ListedTree(LocalTree):
 
     def list(self, folder: str) -> Mapping[str, Stat]:
         return self._folders.get(folder, {})
+
+    def find(self, path: str) -> Stat | None:
+        folder = parent_of(path)
+        return self.list(folder).get(path.removeprefix(folder))
 
 
 def list_source(source: Path, exclude: Sequence[str] = ()) -> Listing:
@@ -103,10 +121,17 @@ def list_source(source: Path, exclude: Sequence[str] = ()) -> Listing:
     return listing
 
 
-def copy_listed(source: Path, listing: Listing, target: Path) -> Listing:
-    """Copy files, writable. Returns the status of each copy whose original was still as listed."""
+def copy_listed(
+    source: Path, listing: Listing, target: Path, supply: Callable[[str], bool] = lambda path: False
+) -> Listing:
+    """Copy files, writable. Returns the status of each copy whose original was still as listed.
+
+    `supply` may put a path there by other means, and returns whether it has.
+    """
     made = {}
     for count, (path, status) in enumerate(listing.items()):
+        if supply(path):
+            continue
         old, new = f"{source}/{path}", f"{target}/{path}"
         if path.endswith("/"):
             os.makedirs(new, exist_ok=True)
@@ -165,9 +190,10 @@ def _copy_file(old: str, listed: os.stat_result, new: str) -> os.stat_result | N
     try:
         writer = os.open(new, _NEW_FILE, mode)
         try:
-            if listed.st_size > _CHUNK_BYTES:
+            is_cloned = listed.st_size >= _CLONE_BYTES and _clone(reader, writer)
+            if not is_cloned and listed.st_size > _CHUNK_BYTES:
                 shutil.copyfile(old, new)
-            else:
+            elif not is_cloned:
                 _copy_bytes(reader, writer, listed.st_size)
             os.utime(writer, ns=(listed.st_mtime_ns, listed.st_mtime_ns))
             status = os.fstat(writer)
@@ -179,6 +205,14 @@ def _copy_file(old: str, listed: os.stat_result, new: str) -> os.stat_result | N
         return status if _state(os.fstat(reader)) == _state(listed) else None
     finally:
         os.close(reader)
+
+
+def _clone(reader: int, writer: int) -> bool:
+    """Make a reflink, as Btrfs and XFS can: the files share their blocks until one is written."""
+    try:
+        return sys.platform == "linux" and fcntl.ioctl(writer, _FICLONE, reader) == 0
+    except OSError:
+        return False
 
 
 def _copy_bytes(reader: int, writer: int, size: int) -> None:
@@ -195,8 +229,17 @@ def _state(status: os.stat_result) -> int:
     return hash((status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns))
 
 
+def _within(tops: Sequence[str], states: dict[str, int]) -> dict[str, int]:
+    """These files and folders with all that is in them, in the order of the listing."""
+    wanted, found = set(tops), {}
+    for path, state in states.items() if tops else ():
+        if path in wanted or parent_of(path) in found:
+            found[path] = state
+    return found
+
+
 def _recent(listing: Listing) -> set[str]:
-    since = time.time_ns() - _COARSEST_CLOCK_NS
+    since = time.time_ns() - COARSEST_CLOCK_NS
     return {path for path, status in listing.items() if status.st_ctime_ns > since}
 
 

@@ -13,6 +13,7 @@ from pi_bridge._workspace.files import folders_above, remove, with_folders
 from pi_bridge._workspace.objects import EXECUTABLE, LINK, Blob, Changes, git_mode
 
 MAX_FILE_BYTES = 32 * 2**20
+COARSEST_CLOCK_NS = 3 * 10**9
 
 
 class Stat(Protocol):
@@ -50,6 +51,12 @@ class Tree(Protocol):
 def stamp(status: os.stat_result) -> int:
     """No program can set the time of last change. The time of access is for tmpfs, which misses `mmap`."""
     return hash((status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns, status.st_atime_ns))
+
+
+def clock_of(folder: Path) -> int:
+    """The time as this folder's file system has it, which ticks coarsely."""
+    os.utime(folder)
+    return folder.stat().st_ctime_ns
 
 
 def list_folder(path: str | Path) -> dict[str, os.stat_result]:
@@ -102,17 +109,22 @@ class LocalTree:
         return stamp(status) if isinstance(status, os.stat_result) else None
 
     def digest(self, paths: Iterable[str]) -> str:
-        total, pending = hashlib.sha256(), sorted(paths)
-        while pending:
-            path = pending.pop().rstrip("/")
+        total, pending = hashlib.sha256(), []
+        for path in sorted(paths):
             with suppress(OSError):
-                status = os.lstat(place := f"{self._root}/{path}")
-                if stat.S_ISDIR(status.st_mode):
+                pending.append((path.rstrip("/"), self.find(path.rstrip("/"))))
+        while pending:
+            path, status = pending.pop()
+            if not isinstance(status, os.stat_result):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                with suppress(OSError):
+                    entries = self.list(f"{path}/")
                     pending += [
-                        f"{path}/{name}" for name in sorted(os.listdir(place)) if name != "__pycache__"
+                        (f"{path}/{name}", entries[name]) for name in sorted(entries.keys() - {"__pycache__"})
                     ]
-                else:
-                    total.update(os.fsencode(f"{path}\0{status.st_size} {status.st_mtime_ns}\0"))
+            else:
+                total.update(os.fsencode(f"{path}\0{status.st_size} {status.st_mtime_ns}\0"))
         return total.hexdigest()
 
     def write(self, changes: Changes, before: Mapping[str, Blob]) -> None:

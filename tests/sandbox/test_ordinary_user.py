@@ -33,7 +33,7 @@ def within_reach(paths):
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
 @pytest.mark.timeout(600)
 def test_as_nobody():
-    names = ("test_bubblewrap.py", "test_kinds.py", "test_checkpoints.py")
+    names = ("test_bubblewrap.py", "test_kinds.py", "test_checkpoints.py", "test_spares.py")
     files = [Path(__file__).with_name(name) for name in names]
     run_as_nobody(["-k", "not CompleteRemote and (test_kinds or not prefix)", *files])
 

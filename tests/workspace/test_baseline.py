@@ -24,7 +24,7 @@ LARGE = "line\n" * 100_000
 @pytest.fixture
 def source(tmp_path, monkeypatch):
     """Its files count as old enough for their times to be trusted, and as many."""
-    monkeypatch.setattr(template, "_COARSEST_CLOCK_NS", 0)
+    monkeypatch.setattr(template, "COARSEST_CLOCK_NS", 0)
     monkeypatch.setattr(objects, "FEW_FILES", 100)
     folder = tmp_path / "clock"
     write_files(folder, {"a/f": "aaa", "b/f": "bbb", "c": "ccc"} | {f"z/{n}": "" for n in range(300)})

@@ -123,6 +123,7 @@ class Fleet:
         if self._kept is not None:
             await self._kept.wait()
         await _stop(*self._workers)
+        await self.scratch.remove_spares()
         self.scratch.close()
 
     async def _wait_for_vacancy(self) -> None:
