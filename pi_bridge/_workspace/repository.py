@@ -58,10 +58,10 @@ def _fetch_history(mirror: "_Mirror", commit: str, folder: Path) -> None:
 def _fetch_from_partial_clone(mirror: "_Mirror", sources: list[str], commit: str, folder: Path) -> None:
     """Take what the clone lacks from where it came from. If that is out of reach, do without the history."""
     try:
-        mirrors = [_mirrors.get(source) for source in sources]
-        for mirror in mirrors:
-            mirror.clone()
-        alternates = "".join(f"{mirror.path}/objects\n" for mirror in mirrors)
+        remotes = [_mirrors.get(source) for source in sources]
+        for remote in remotes:
+            remote.clone()
+        alternates = "".join(f"{remote.path}/objects\n" for remote in remotes)
         (mirror.path / "objects/info/alternates").write_text(alternates)
         _fetch_history(mirror, commit, folder)
     except GitError as error:
