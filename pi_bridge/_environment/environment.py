@@ -31,7 +31,7 @@ from pi_bridge.errors import ExecError, PiError, WorkspaceError
 from pi_bridge.sandbox import Bubblewrap, Confined, Host, Sandbox
 from pi_bridge.sandbox._backend import Backend, Context, Variables
 from pi_bridge.sandbox._confined import from_record, to_record
-from pi_bridge.sandbox._local.base import checked_network
+from pi_bridge.sandbox._local.base import LocalSandbox, checked_network
 from pi_bridge.sandbox._network.rules import explain
 from pi_bridge.sandbox._processes.marks import Marks
 from pi_bridge.types import ExecResult
@@ -387,4 +387,7 @@ class LiveEnvironment:
 
 
 async def _choose(sandbox: Sandbox) -> Sandbox:
+    """The kind that this stands for. A local one is tried out first, which may take a download."""
+    if not isinstance(sandbox, LocalSandbox):
+        return sandbox
     return await trio.to_thread.run_sync(sandbox._chosen, abandon_on_cancel=True)

@@ -29,15 +29,18 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         if not isinstance(other, Usage):
             return NotImplemented
-        # A sum that leaves out unpriced tokens would understate the bill.
-        unpriced = any(part.cost is None and part.total_tokens for part in (self, other))
-        costs = [part.cost for part in (self, other) if part.cost is not None]
+        if self.cost is not None and other.cost is not None:
+            cost: float | None = self.cost + other.cost
+        else:
+            # A sum that leaves out unpriced tokens would understate the bill.
+            unpriced, rest = (self, other) if self.cost is None else (other, self)
+            cost = None if unpriced.total_tokens else rest.cost
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
-            sum(costs) if costs and not unpriced else None,
+            cost,
         )
 
     def __radd__(self, other: int) -> "Usage":

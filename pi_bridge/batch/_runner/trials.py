@@ -23,7 +23,7 @@ from pi_bridge.batch._trial.disk import DiskWatch, wait_for_room
 from pi_bridge.batch._trial.environments import Environments
 from pi_bridge.batch._trial.outcomes import FAULTS
 from pi_bridge.batch._trial.sample import OnOutcome, Sample
-from pi_bridge.batch._trial.sample_run import SampleRun, Shared
+from pi_bridge.batch._trial.sample_run import SampleRun, Shared, Totals
 from pi_bridge.batch._trial.scoring import score_replayed, score_solution, score_stored
 from pi_bridge.batch._trial.set_ups import SetUps
 from pi_bridge.batch._trial.trial import Trial
@@ -113,7 +113,7 @@ class Trials:
         run = SampleRun(job, self._shared)
         if job.state:
             run.agents.recall(await trio.to_thread.run_sync(self._logs.logs, job.state))
-            run.at_start = run.record()
+            run.at_start = run.totals()
         if self._aborted:
             run.stop(0)
 
@@ -168,7 +168,7 @@ class Trials:
     def usage_of_running(self) -> dict[tuple[str, int], Usage]:
         """Return what each running sample has used since this run took it on."""
         tasks = self._tasks()
-        return {run.job.key: _used_since(run.at_start, run.record(tasks)) for run in self._running}
+        return {run.job.key: _used_since(run.at_start, run.totals(tasks)) for run in self._running}
 
     def so_far(self) -> list[Record]:
         """Each running sample's record, with all that it has used."""
@@ -198,6 +198,8 @@ async def _scored(run: SampleRun) -> TrialResult:
     return run.unscored(None)
 
 
-def _used_since(earlier: Record, record: Record) -> Usage:
-    now, then = (attrs.astuple(each.usage + each.judge_usage) for each in (record, earlier))
+def _used_since(earlier: Totals, latest: Totals) -> Usage:
+    if not earlier.usage.total_tokens and not earlier.judge_usage.total_tokens:
+        return latest.usage + latest.judge_usage
+    now, then = (attrs.astuple(each.usage + each.judge_usage) for each in (latest, earlier))
     return Usage(*(one and max(one - (other or 0), 0) for one, other in zip(now, then, strict=True)))

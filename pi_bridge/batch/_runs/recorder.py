@@ -133,6 +133,7 @@ class Recorder:
         written = 0.0
         while True:
             await trio.sleep(_WATCH_SECONDS)
+            self._ask_for_costs()
             self._count_running()
             self._progress.tally.status = status = self._status()
             in_outage = (status.waiting or "").startswith(_OUTAGE)
@@ -146,10 +147,12 @@ class Recorder:
                 written = time.monotonic()
                 await trio.to_thread.run_sync(write_status, self._writer.path, status)
 
-    def _count_running(self) -> None:
+    def _ask_for_costs(self) -> None:
         for key, usage in self._executor.usage_of_running().items():
             if key in self._unrecorded:
                 self._unrecorded[key] = max(self._unrecorded[key], usage.cost or 0.0)
+
+    def _count_running(self) -> None:
         tally = self._progress.tally
         tally.running, tally.running_cost = self._feeder.running, sum(self._unrecorded.values())
 

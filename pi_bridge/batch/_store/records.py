@@ -176,8 +176,13 @@ class Record:
     @property
     def cost(self) -> float | None:
         """The known dollars of the agent and the judge together."""
-        costs = [usage.cost for usage in (self.usage, self.judge_usage) if usage.cost is not None]
-        return sum(costs) if costs else None
+        return known_cost(self.usage, self.judge_usage)
+
+
+def known_cost(*usages: Usage) -> float | None:
+    """The dollars of those that have a price."""
+    costs = [usage.cost for usage in usages if usage.cost is not None]
+    return sum(costs) if costs else None
 
 
 @frozen(kw_only=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import trio
 from attrs import evolve, frozen
@@ -11,8 +11,8 @@ from pi_bridge import AsyncPool
 from pi_bridge.batch._agents import Agents
 from pi_bridge.batch._config.config import BatchConfig
 from pi_bridge.batch._config.model import seed_of
-from pi_bridge.batch._store.records import Artefacts, Record
-from pi_bridge.batch._store.state import Phase, SampleState, TrialResult, is_agent_key, with_usage
+from pi_bridge.batch._store.records import Artefacts, Record, known_cost
+from pi_bridge.batch._store.state import Phase, SampleState, TrialResult, is_agent_key
 from pi_bridge.batch._store.status import Activity
 from pi_bridge.batch._store.unfinished import Unfinished
 from pi_bridge.batch._task.score import Score
@@ -24,7 +24,7 @@ from pi_bridge.batch._trial.outcomes import UnscoredError
 from pi_bridge.batch._trial.sample import Sample
 from pi_bridge.batch._trial.set_ups import SetUps
 from pi_bridge.journal import Journal
-from pi_bridge.types import Resources, RunningTask
+from pi_bridge.types import Resources, RunningTask, Usage
 
 Stage = Literal["set-up", "agent", "check"]
 _COMMAND_SHOWN = 300
@@ -45,6 +45,12 @@ class Shared:
     """Where states go. Without it, no sample can pause."""
 
 
+class Totals(NamedTuple):
+    turns: int
+    usage: Usage
+    judge_usage: Usage
+
+
 class SampleRun:
     def __init__(self, job: Sample, shared: Shared) -> None:
         self.job, self.shared = job, shared
@@ -61,8 +67,8 @@ class SampleRun:
         self.stage: Stage = "set-up"
         self.scope = trio.CancelScope()
         """Around all its work, and not around the recording of it."""
-        self.at_start = self.state.record
-        """Its record with what it had used before this run."""
+        self.at_start = self.totals()
+        """What it had used before this run."""
         self._stage_since = time.monotonic()
         self._stopping = False
 
@@ -80,25 +86,35 @@ class SampleRun:
             self.scope.cancel()
             await trio.lowlevel.checkpoint()
 
-    def record(self, running: Mapping[str | int, RunningTask] = {}) -> Record:
-        """Its record with all that it has used, given the tasks that the pool is running."""
+    def totals(self, running: Mapping[str | int, RunningTask] = {}) -> Totals:
+        """All that it has used, given the tasks that the pool is running.
+
+        Each running sample is asked several times a second, so this makes no record.
+        """
+        record = self.state.record
+        turns, usage, judge_usage = record.turns, record.usage, record.judge_usage
         live = {key: running[key] for key in self.agents.running if key in running}
-        ended = {key: used for key, used in self.agents.used.items() if key not in live}
-        record = with_usage(self.state.record, ended)
-        for key, task in live.items():
+        for key, used in (self.agents.used | live).items():
             if is_agent_key(key):
-                record = evolve(record, usage=record.usage + task.usage, turns=record.turns + task.turns)
+                turns, usage = turns + used.turns, usage + used.usage
             else:
-                record = evolve(record, judge_usage=record.judge_usage + task.usage)
-        return record
+                judge_usage += used.usage
+        return Totals(turns, usage, judge_usage)
+
+    def record(self, running: Mapping[str | int, RunningTask] = {}) -> Record:
+        """Its record, with its totals and the time of the agents that have ended."""
+        record = self.state.record
+        ended = (log for key, log in self.agents.used.items() if is_agent_key(key) and key not in running)
+        seconds = round(record.seconds + sum(log.seconds for log in ended), 3)
+        return evolve(record, seconds=seconds, **self.totals(running)._asdict())
 
     def activity(self, running: Mapping[str | int, RunningTask]) -> Activity:
-        record, agent = self.record(running), running.get(self.state.agent_key)
+        totals, agent = self.totals(running), running.get(self.state.agent_key)
         return Activity(
-            id=record.id,
-            sample=record.sample,
-            turns=record.turns,
-            cost=record.cost,
+            id=self.state.record.id,
+            sample=self.state.record.sample,
+            turns=totals.turns,
+            cost=known_cost(totals.usage, totals.judge_usage),
             step=self.masking.hide(agent.step) if agent else self._own_step(),
             step_seconds=agent.step_seconds if agent else time.monotonic() - self._stage_since,
         )

@@ -241,7 +241,7 @@ class Trial:
             options["mcp_servers"] = {**(self._config.options.get("mcp_servers") or {}), **servers}
         if state.follow_up and earlier:
             prompt, options["resume"] = state.follow_up, earlier[-1].snapshot
-        turns_before = self._run.record().turns
+        turns_before = self._run.totals().turns
         try:
             result = await self._run.agents.run(
                 Task(prompt, id=self._task.id, environment=env, **options), key
@@ -259,7 +259,7 @@ class Trial:
             result, turns=sum(each.turns for each in used), scores_refusals=self._task.scores_refusals
         )
         self._latest, self._run.state = result, attempts.with_result(state, result, ending)
-        is_stuck = bool(job.state) and self._run.record().turns == turns_before
+        is_stuck = bool(job.state) and self._run.totals().turns == turns_before
         outcomes.require_scored(result, ending, used, stuck=is_stuck)
 
     async def _check(self, env: AsyncEnvironment) -> Score:
