@@ -163,6 +163,22 @@ def test_programs_and_mirrors_come_without_credentials(home, monkeypatch):
         assert env.exec("grep -r secret ~").output == ""
 
 
+def test_each_sandbox_sees_the_programs_and_settings_as_they_are_now(home, monkeypatch):
+    monkeypatch.setenv("PATH", f"{home}/tools/bin:{os.environ['PATH']}")
+
+    def seen():
+        with confined(Workspace()) as env:
+            return env.exec("{ greet; cat ~/.npmrc; } 2>/dev/null").output
+
+    assert seen() == ""
+    write(home, {"tools/bin/greet": "#!/bin/sh\necho hello\n"})
+    assert seen() == "hello\n"
+    write(home, {".npmrc": "fund=false\n"})
+    assert seen() == "hello\nfund=false\n"
+    write(home, {".npmrc": "audit=true\n"})
+    assert seen() == "hello\naudit=true\n"
+
+
 def test_a_link_in_the_projects_environment_brings_nothing_into_sight(project, home):
     write(home, {"private/bin/key": "secret"})
     for name in ("python", "other"):

@@ -13,6 +13,7 @@ import trio
 from pi_bridge._core.environment import ManagedEnvironment, own_spec
 from pi_bridge._core.history.conversation import Conversation
 from pi_bridge._core.models.endpoint import Endpoint
+from pi_bridge._core.pace import own_turn
 from pi_bridge._core.pools.continuation import Continuation
 from pi_bridge._core.pools.delivery import delivering
 from pi_bridge._core.pools.lending import SlotLender
@@ -185,6 +186,7 @@ class PoolJob(Managed):
             async with delivering(self._run, self.task, self._on_event, self._shared.caller, self._scope):
                 try:
                     with self._scope:
+                        await own_turn()
                         await self._run_with_recovery()
                 except Exception as error:
                     self._fail(error)

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 import trio
 
+from pi_bridge._core.pace import own_turn
 from pi_bridge._core.workers import frames
 from pi_bridge._core.workers.channel import SessionChannel
 from pi_bridge._environment.environment import LiveEnvironment
@@ -132,6 +133,7 @@ class CommandRunner:
         backend, end = self._backend, frames.ScriptEnd(frame.script, None, "aborted")
         try:
             with script.scope:
+                await own_turn()
                 if frame.is_command:
                     status = await backend.execute(
                         frame.text, output, variables=self._variables, cwd=self._cwd
