@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from attrs import evolve
 from rich.console import Console
 
-from pi_bridge import Host
+from pi_bridge import Container, Host
 from pi_bridge._publish import publish
 from pi_bridge.batch._audit.auditor import Auditor
 from pi_bridge.batch._benchmarks import TaskSource, load_dataset
@@ -170,7 +170,12 @@ def pool_options(
         ValueError: An option cannot be used, or a variable that it names is not set.
     """
     config = BatchConfig.of(provider, model, options).with_secrets()
-    config = evolve(config, has_containers=(config.options["sandbox"] or Host()).has_own_files)
+    sandbox = config.options["sandbox"] or Host()
+    if isinstance(sandbox, Container):
+        config = config.changed(sandbox=config.sized(sandbox))
+    else:
+        config.refuse_container_options()
+    config = evolve(config, has_containers=sandbox.has_own_files)
     return {"provider": config.provider, "model": config.model, **config.pool_options()}
 
 

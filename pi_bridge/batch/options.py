@@ -226,7 +226,7 @@ class LimitOptions(TypedDict, total=False):
     budget: Annotated[
         Budget,
         {
-            "help": "Dollars for the whole runner or folder, earlier runs included.",
+            "help": "Dollars for all the work together. For a run folder, earlier runs count too.",
             "check": option_check.dollars,
         },
     ]
@@ -245,8 +245,8 @@ class AgentOptions(PromptOptions, BehaviourOptions, total=False):
     ]
 
 
-class SandboxOptions(CommandOptions, total=False):
-    """Where commands run, and what they see."""
+class PlaceOptions(CommandOptions, total=False):
+    """Those of `SandboxOptions` that apply without tasks too."""
 
     image: Annotated[str | None, Option("Short for `sandbox=Container(image)`.", flag=False)]
     pass_env: Annotated[
@@ -272,6 +272,11 @@ class SandboxOptions(CommandOptions, total=False):
             metavar="SIZE",
         ),
     ]
+
+
+class SandboxOptions(PlaceOptions, total=False):
+    """Where commands run, and what they see."""
+
     compose_allow: Annotated[
         Iterable[str],
         Option(
@@ -320,12 +325,12 @@ class DaskOptions(TypedDict, total=False):
 
     dask: Annotated[
         str | Any | None,
-        Option("The address of a Dask scheduler to run on; in Python, a client too.", metavar="ADDRESS"),
+        Option("The Dask scheduler to run on, as its address or a client.", metavar="ADDRESS"),
     ]
     send_secrets: Annotated[
         bool,
         Option(
-            "Send the key, headers and passed variables to the Dask workers, which else read their own.",
+            "Send the key, headers and passed variables to the Dask workers, which otherwise read their own.",
             default=False,
         ),
     ]

@@ -126,7 +126,7 @@ def _option_flag(name: str, option: Option) -> Keyword:
         negative=f"--no-{flag[2:]}" if option.default is True else (),
         help=f"{option.help} Repeatable." if repeatable else option.help,
         metavar=option.metavar or metavar,
-        show_default=hint is not bool and bool(option.default),
+        show_default=bool(option.default),
     )
     hint = hint | None if NoneType in option.members or repeatable else hint
     return _keyword(name, Annotated[hint, parameter, _placed(name)], None if repeatable else option.default)

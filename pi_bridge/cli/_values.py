@@ -88,7 +88,7 @@ def _secrets(
     *,
     secret: Annotated[
         list[str] | None,
-        flag("The name of a variable that commands get, and whose value nobody reads. Repeatable.", "NAME"),
+        flag("A variable of yours that commands get, and whose value is masked. Repeatable.", "NAME"),
     ] = None,
 ) -> Keywords:
     names = _split(secret or [])
@@ -110,10 +110,13 @@ def _sandbox(
         ),
     ] = None,
     image: Annotated[str | None, flag("Give each task a container of this image.", "NAME")] = None,
-    sandbox_network: Annotated[bool, flag("Allow the network inside the sandbox or container.")] = False,
+    sandbox_network: Annotated[
+        bool,
+        flag("Give commands all of the network, this machine's servers included."),
+    ] = False,
     allow_host: Annotated[
         list[str] | None,
-        flag("Let commands reach only this, as in *.example.org or 127.0.0.1:5432. Repeatable.", "HOST"),
+        flag("The only hosts to reach, as in *.example.org or 127.0.0.1:5432. Repeatable.", "HOST"),
     ] = None,
     sandbox_read: Annotated[
         list[Path] | None, flag("A path that is readable inside the sandbox. Repeatable.", "PATH")

@@ -46,7 +46,7 @@ FreshFolder = Annotated[
 InheritEnv = Annotated[
     bool,
     Option(
-        "Whether commands get this process's variables too, but for those that hold the API key.",
+        "Whether commands get this process's variables, without the API key or, in a sandbox, any secret.",
         default=True,
         record=True,
     ),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pi_bridge import batch
+from pi_bridge import Container, batch
 from pi_bridge.cli import main
 from pi_bridge.testing import Call, Reply
 from tests.batch.support import numbered
@@ -112,3 +112,12 @@ def test_a_wrong_file_is_named_with_the_cause(scripted, command, capsys, name, c
     told = capsys.readouterr().err
     assert message in told and "secret" not in told
     assert not server.requests and not Path("out").exists()
+
+
+def test_a_containers_size_reaches_a_pool_or_is_refused(scripted, capsys):
+    server = scripted(["Done."])
+    sandbox = batch.pool_options(server.provider, server.model, image="any", cpus=2, memory="1g")["sandbox"]
+    assert sandbox == Container("any", cpus=2, memory="1g")
+    assert main(["do", "Go.", "--model", "m", "--base-url", server.provider.base_url, "--memory", "1g"]) == 2
+    assert "--memory applies to containers" in capsys.readouterr().err
+    assert not server.requests

@@ -193,6 +193,17 @@ class BatchConfig:
         sandbox = self.options["sandbox"]
         return self.changed(sandbox=sandbox.hiding(*paths)) if sandbox else self
 
+    def sized(self, container: Container) -> Container:
+        """The container with the cores and the memory that the options give every one."""
+        cpus, memory = self.options["cpus"], self.options["memory"]
+        return evolve(container, cpus=cpus or container.cpus, memory=memory or container.memory)
+
+    def refuse_container_options(self) -> None:
+        """Call it where nothing runs in a container, so that none of these is ignored."""
+        for name in ("cpus", "memory", "prune_history"):
+            if self.options.get(name):
+                raise InputError(f"{spelled(name)} applies to containers, and no task runs in one.")
+
     def pool_options(self) -> dict[str, Any]:
         """The keywords of `open_pool` on this machine, where commands get a minimal environment."""
         options: dict[str, Any] = {name: value for name, value in self.options.items() if name in _FOR_POOL}

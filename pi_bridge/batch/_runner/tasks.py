@@ -9,7 +9,6 @@ from typing import Any
 from attrs import evolve
 
 from pi_bridge import Container, Host, Model, Provider, models
-from pi_bridge._spelling import spelled
 from pi_bridge.batch._benchmarks import Dataset, load_dataset
 from pi_bridge.batch._config.config import BatchConfig
 from pi_bridge.batch._errors import InputError
@@ -65,9 +64,7 @@ def checked_against(
         except (TypeError, ValueError) as error:
             raise InputError(f"Task {task.id!r}, field container: {error}.") from None
     if not isinstance(sandbox, Container) and not any(task.container for task in tasks):
-        for name in ("cpus", "memory", "prune_history"):
-            if options.get(name):
-                raise InputError(f"{spelled(name)} applies to containers, and no task runs in one.")
+        config.refuse_container_options()
     has_containers = sandbox.has_own_files or any(task.container for task in tasks)
     return evolve(config.hiding(*private), has_containers=has_containers)
 

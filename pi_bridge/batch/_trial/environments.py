@@ -32,12 +32,9 @@ def sandbox_of(task: BatchTask, config: BatchConfig) -> Sandbox | None:
 
 def overridden(container: Container, config: BatchConfig) -> Container:
     """A container with what the batch's options change in every one."""
-    options = config.options
     return evolve(
-        with_options(container, options),
-        cpus=options["cpus"] or container.cpus,
-        memory=options["memory"] or container.memory,
-        build_timeout=container.build_timeout * options["timeout_multiplier"],
+        with_options(config.sized(container), config.options),
+        build_timeout=container.build_timeout * config.options["timeout_multiplier"],
     )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Unpack
 from cyclopts import Parameter
 
 from pi_bridge import Model, PiPool, Provider, batch
-from pi_bridge.batch.options import AgentOptions, LimitOptions, ModelOptions, SandboxOptions, WorkerOptions
+from pi_bridge.batch.options import AgentOptions, LimitOptions, ModelOptions, PlaceOptions, WorkerOptions
 from pi_bridge.cli._do import kept
 from pi_bridge.cli._do.job import DoJob, DoPlan, Outcome
 from pi_bridge.cli._do.output import LiveView, Presenter
@@ -20,7 +20,7 @@ from pi_bridge.cli._output import FLAG, ExitStatus, tell
 _COMMAND = Parameter(metavar="COMMAND")
 
 
-class DoOptions(ModelOptions, LimitOptions, AgentOptions, SandboxOptions, WorkerOptions, total=False):
+class DoOptions(ModelOptions, LimitOptions, AgentOptions, PlaceOptions, WorkerOptions, total=False):
     pass
 
 
