@@ -30,7 +30,7 @@ Variables = Mapping[str, str | None]
 
 # Linux refuses an argument over 128 KiB, so a longer command travels as input.
 _MAX_INLINE_BYTES = 100_000
-_RUN_INPUT = 'eval "$(cat)"'
+_RUN_INPUT = 'eval "$(cat)" </dev/null'
 # Where `env` only repeats the host's value of one of these, as a batch's does, it would be wrong inside.
 _OF_THIS_MACHINE = ("PATH", "HOME", "USER", "TMPDIR", "LANG", "LC_ALL", "LC_CTYPE")
 # What each search program may be called, and an option that too old a version refuses.

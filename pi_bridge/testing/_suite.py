@@ -65,7 +65,7 @@ class SandboxSuite:
             assert env.exec("no-such-program").exit_code == 127
             assert env.exec("kill -TERM $$") == ExecResult(143, "")
             assert env.exec("trap 'echo caught' INT; kill -INT $$").output == "caught\n"
-            assert env.exec(f"echo {'x' * 110_000} >long; head -c 3 long").output == "xxx"
+            assert env.exec(f"echo {'x' * 110_000} >long; cat /dev/stdin; head -c 3 long").output == "xxx"
             long = env.exec("seq 300000").output
             assert long.startswith("1\n2\n") and "bytes left out" in long and long.endswith("\n300000\n")
 

@@ -70,6 +70,11 @@ def test_a_command_signals_its_environments_processes_and_no_others():
     assert not alive(other)
 
 
+def test_a_command_runs_in_bash_and_can_open_its_output_again():
+    with Environment(workspace=Workspace(), sandbox=Landlock()) as env:
+        assert env.exec("basename $0 >/dev/stderr; echo out >/dev/stdout").output == "bash\nout\n"
+
+
 def test_a_file_that_it_cannot_hide_is_refused():
     with pytest.raises(SetupError, match="Landlock cannot guard .*secret, because it lies in"):
         Environment(workspace=Workspace(files={"secret": "x"}), sandbox=Landlock(hide=["secret"]))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from pi_bridge import Bubblewrap, Confined, CustomTool, Environment, Host, Task, Workspace
+from pi_bridge import Bubblewrap, Confined, CustomTool, Environment, ExecError, Host, Task, Workspace
 from tests.sandbox.helpers import order
-from tests.support import needs
+from tests.support import needs, wait_until
 
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
 
@@ -177,6 +177,14 @@ def test_each_sandbox_sees_the_programs_and_settings_as_they_are_now(home, monke
     assert seen() == "hello\nfund=false\n"
     write(home, {".npmrc": "audit=true\n"})
     assert seen() == "hello\naudit=true\n"
+
+
+def test_a_command_that_kills_the_shell_above_it_is_ended_and_the_next_one_runs(home):
+    with confined(Workspace()) as env:
+        with pytest.raises(ExecError, match="shell was killed"):
+            env.exec("kill -KILL $PPID; sleep 600")
+        wait_until(lambda: not env.processes())
+        assert env.exec("echo next >/dev/stdout").output == "next\n"
 
 
 def test_a_link_in_the_projects_environment_brings_nothing_into_sight(project, home):

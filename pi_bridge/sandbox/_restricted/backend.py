@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import ExecError, SetupError
-from pi_bridge.sandbox._backend import Context, Variables
+from pi_bridge.sandbox._backend import Context, Variables, quote
 from pi_bridge.sandbox._host.backend import bash
 from pi_bridge.sandbox._local.backend import ConfiningBackend
 from pi_bridge.sandbox._local.base import LocalSandbox
@@ -53,6 +53,11 @@ class RestrictedBackend(ConfiningBackend):
         self.home, self.temp = str(context.folder / "home"), str(context.folder / "tmp")
         # Started through this link, our shells have a name that an agent's `pkill bash` does not match.
         self._shell = self.ours / "pi-bridge"
+
+    @property
+    def job_functions(self) -> str:
+        """Commands get bash under its own name."""
+        return f"{super().job_functions}\nBASH={quote(bash())}"
 
     async def start(self) -> None:
         await off_loop(self._prepare)
