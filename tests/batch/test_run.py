@@ -1,5 +1,6 @@
 import threading
 
+import psutil
 import pytest
 
 from pi_bridge import Confined, Host, Limits, Model, Provider, batch, tool
@@ -254,3 +255,13 @@ def test_a_wrong_option_is_named_before_anything_is_written(scripted, run, out, 
     with pytest.raises((TypeError, ValueError), match=named):
         run(numbered(1), scripted(["Done."]), **options)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("size", [{}, {"concurrency": 64}])
+def test_one_sample_starts_one_worker(scripted, out, size):
+    def workers():
+        return {child.pid for child in psutil.Process().children() if "main.js" in str(child.cmdline())}
+
+    others = workers()
+    server = scripted(lambda _: str(len(workers() - others)))
+    assert batch.run(["Count."], out, server.provider, server.model, **size).results[0].text == "1"

@@ -105,7 +105,7 @@ class Auditor:
         elif waiting:
             progress.say(f"{config.model.name} reads {plural(len(waiting), 'transcript')}.", routine=True)
             left = None if self._budget is None else self._budget - spent
-            options, queue = config.changed(budget=left).pool_options(), iter(waiting)
+            options, queue = config.changed(budget=left).at_most(len(waiting)).pool_options(), iter(waiting)
             async with open_pool(config.provider, config.model, **options) as pool:
                 with progress.showing(tally):
                     async with trio.open_nursery() as nursery:

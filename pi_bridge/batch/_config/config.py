@@ -136,6 +136,13 @@ class BatchConfig:
         """How many agents run at once on one machine."""
         return self.options["concurrency"] or self.options["workers"] * self.options["sessions_per_worker"]
 
+    def at_most(self, agents: int) -> "BatchConfig":
+        """The same, with no worker that so few agents would leave idle."""
+        agents = max(agents, 1)
+        if concurrency := self.options["concurrency"]:
+            return self.changed(concurrency=min(concurrency, agents))
+        return self.changed(workers=min(self.options["workers"], agents))
+
     def masks(self) -> Masks | None:
         """The secrets that the options name or imply, or `None` if masking is off."""
         if not self.options["mask_secrets"]:

@@ -96,14 +96,15 @@ class Batch:
             stack.enter_context(keeping_status(writer.path))
             progress.folder = writer.path
             tally = self._tally(writer.progress)
+            left = tally.total - tally.done
             try:
-                executor = await stack.enter_async_context(self._open_executor(writer, progress))
-                if self.config.options["verify"] and tally.done < tally.total:
+                executor = await stack.enter_async_context(self._open_executor(writer, progress, left))
+                if self.config.options["verify"] and left:
                     await try_references(self.tasks, self.config, executor)
             except Exception:
                 writer.remove_if_new()
                 raise
-            await trio.to_thread.run_sync(writer.expect, tally.total - tally.done, executor.versions)
+            await trio.to_thread.run_sync(writer.expect, left, executor.versions)
             for line in self._overview(writer.progress):
                 progress.say(line, routine=True)
             for line in self._notices(writer.progress, writer.changed_settings):
@@ -122,9 +123,11 @@ class Batch:
                 recorder = Recorder(executor, writer, progress, self._budget, self._on_result)
                 await recorder.run(executor.ahead_of(jobs) if isinstance(executor, Trials) else jobs)
 
-    def _open_executor(self, writer: RunWriter, progress: Progress) -> AbstractAsyncContextManager[Executor]:
+    def _open_executor(
+        self, writer: RunWriter, progress: Progress, left: int
+    ) -> AbstractAsyncContextManager[Executor]:
         if self._dask is None:
-            return open_trials(self.config, writer.unfinished)
+            return open_trials(self.config.at_most(left), writer.unfinished)
         from pi_bridge.batch._dask import open_cluster
 
         return open_cluster(self._dask, self.config, progress.say, writer)

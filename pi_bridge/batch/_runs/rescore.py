@@ -75,12 +75,13 @@ class Rescoring:
             for line in [*self._dataset.warnings, *self._notes]:
                 progress.say(line)
             progress.say(f"Scoring {len(records):,} results again.", routine=True)
+            config = self._config.at_most(len(records))
             asks_model = self._config.judge is not None
             try:
                 with closing(JsonlWriter(path / RESCORED)) as self._log:
                     async with (
-                        open_replayer(self._config) if self._replays else nullcontext() as self._replayer,
-                        open_trials(self._config, agents=asks_model) as self._executor,
+                        open_replayer(config) if self._replays else nullcontext() as self._replayer,
+                        open_trials(config, agents=asks_model) as self._executor,
                     ):
                         budget = self._config.options["budget"]
                         if budget:
