@@ -25,6 +25,17 @@ def pytest_configure():
         raise pytest.UsageError(error) from None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules that tests import are large and stay, so the collector need never look at them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
     """What has to happen before a test's clock starts."""

@@ -22,7 +22,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 from tests import registry
-from tests.support import needs, wait_until
+from tests.support import lacks, needs, refusal_of, wait_until
 
 DEBIAN = "localhost/pi-bridge-test/debian"
 """Debian with bash, python3 and git."""
@@ -41,6 +41,8 @@ OUTSIDE = ("192.0.2.1", registry.PORT)
 def podman_variables():
     """The variables that select the tests' store. The first call makes it, which takes about a minute."""
     needs("podman")
+    if os.getuid():
+        _needs_ids()
     (HOME / "run").mkdir(0o700, parents=True, exist_ok=True)
     variables = {"PI_BRIDGE_ENGINE": "podman"}
     if os.getuid():
@@ -53,6 +55,12 @@ def podman_variables():
             variables[variable] = str(path)
         Engine("podman", variables).import_images()
     return variables
+
+
+def _needs_ids():
+    """An ordinary user's Podman and mmdebstrap map a range of ids into a user namespace."""
+    if refusal := refusal_of(needs("unshare"), "--map-auto", "--map-root-user", "true"):
+        lacks(f"this user cannot map a range of ids from /etc/subuid: {refusal}")
 
 
 def _settings():
@@ -170,7 +178,7 @@ class Lab:
     def __init__(self, megabytes=None):
         """With `megabytes`, Docker's store is a disk of that size, and has only BUSYBOX."""
         if os.getuid():
-            pytest.skip("only root can make a lab")
+            lacks("only root can make a lab")
         self._stack = contextlib.ExitStack()
         self.folder = folder = self._take_folder("small" if megabytes else "lab")
         self._images = [BUSYBOX] if megabytes else [BUSYBOX, DEBIAN]

@@ -38,4 +38,5 @@ if __name__ == "__main__":
         os.chdir(ROOT)
         os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), *os.get_exec_path()])
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each program that a test starts compiles it all
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n", "2", "--dist", "worksteal", *sys.argv[1:]])
+        processes = str(min(2 * (os.cpu_count() or 1), 8))  # tests spend much of their time waiting
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n", processes, "--dist", "worksteal", *sys.argv[1:]])

@@ -28,9 +28,8 @@ from tests.batch.test_own_benchmarks import MODULE
 from tests.engines import BUSYBOX, DEBIAN
 from tests.providers.server import RawServer
 from tests.providers.test_token_ids import vllm
-from tests.support import ROOT, needs, wait_until
+from tests.support import ROOT, lacks, needs, refusal_of, wait_until
 
-pytestmark = pytest.mark.xdist_group("dask")
 ON_WORKERS = {"WORKERS_KEY": "sk-only-the-workers-know-this", "WORKERS_VALUE": "from-a-worker"}
 
 
@@ -139,8 +138,8 @@ def test_a_run_begun_here_is_finished_there_with_its_inputs_tools_and_check(scri
 def test_machines_of_their_own_through_a_lost_worker_and_partitions(tmp_path):
     apart = [needs("unshare"), "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
     probe = [*apart, needs("ip"), "link", "add", "one", "type", "veth", "peer", "name", "other"]
-    if subprocess.run(probe, capture_output=True, check=False).returncode:
-        pytest.skip("needs network namespaces")
+    if refusal := refusal_of(*probe):
+        lacks(f"no virtual network can be made here: {refusal}")
     subprocess.run([*apart, sys.executable, "-m", "tests.batch.dask_network", tmp_path], cwd=ROOT, check=True)
 
 
@@ -335,8 +334,10 @@ def test_workers_keep_to_the_budget_without_a_driver_and_no_result_dies_with_it(
         wait_until(lambda: tasks_in("memory") == 2, timeout=60)
     bill = len(server.requests)
     assert 6 <= bill <= 7
-    notes = [path.read_text() for path in (tmp_path / "out/unfinished").iterdir()]
-    assert len(notes) == 2 and not any("ghp_" in note for note in notes)
+    notes = tmp_path / "out/unfinished"  # the kill may have left drafts there too
+    assert len([*notes.glob("*.json")]) == 2 and not any(
+        "ghp_" in each.read_text() for each in notes.iterdir()
+    )
     done = run(rows, server, budget=6)
     assert [record.id for record in done.results] == ["short"]
     assert done.summary.cost == len(server.requests) == bill

@@ -7,7 +7,7 @@ import shutil
 import attrs
 import pytest
 
-from pi_bridge import Bubblewrap, CommandPrefix, Provider, Workspace, batch, tool
+from pi_bridge import CommandPrefix, Confined, Provider, Workspace, batch, tool
 from pi_bridge.batch.options import RunOptions
 from pi_bridge.types import PoolOptions
 from pi_bridge.types._option import declared
@@ -96,7 +96,7 @@ def test_a_resume_announces_each_setting_that_has_changed(scripted, tmp_path, ca
         ({"check": functools.partial(at_least, 2)}, ["check"]),
         ({"check": lambda row, result, folder: True}, ["check"]),
         ({"custom_tools": [look_up("Another number.")]}, ["custom_tool_code"]),
-        ({"sandbox": Bubblewrap(network=True)}, ["sandbox_options"]),
+        ({"sandbox": Confined(network=True)}, ["sandbox_options"]),
         ({"sandbox": CommandPrefix(["env", f"KEY={SECRET}"])}, ["sandbox", "sandbox_options"]),
     ]:
         plan = batch.plan(numbered(2), out, **first | other)

@@ -22,7 +22,7 @@ from pi_bridge.cli._app import dispatch
 from pi_bridge.testing import Call, Fault
 from pi_bridge.types import Usage
 from tests.batch.recorded import COMPLETE, SAMPLE_RUN, attempt, conversation, pause, scored, write_run
-from tests.support import needs, wait_until
+from tests.support import has_bubblewrap, needs, wait_until
 
 QUIET = [
     "--disable-background-networking",
@@ -37,8 +37,9 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
+        sandboxed = os.geteuid() != 0 and has_bubblewrap()  # Chromium's sandbox needs namespaces too
         yield playwright.chromium.launch(
-            executable_path=needs("chromium"), args=QUIET, chromium_sandbox=os.geteuid() != 0
+            executable_path=needs("chromium"), args=QUIET, chromium_sandbox=sandboxed
         )
 
 

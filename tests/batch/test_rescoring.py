@@ -116,12 +116,13 @@ def test_verify_lists_the_unsound_tasks(tmp_path, capsys):
 
 
 def test_a_run_whose_templated_references_all_fail_does_not_start(scripted, run, out, tmp_path):
-    template = tmp_path / "template.toml"
+    template, tried = tmp_path / "template.toml", tmp_path / "tried"
+    tried.touch()
     template.write_text(
-        f'prompt = "true"\nsolve = "echo >> {tmp_path}/tried || :"\ncheck = "python3 -c {{{{ code }}}}"'
+        f'prompt = "true"\nsolve = "echo >> {tried} || :"\ncheck = "python3 -c {{{{ code }}}}"'
     )
     rows, server = [{"code": f"import no_numpy_{number}"} for number in range(4)], scripted(["Done."])
     with pytest.raises(batch.InputError, match="(?s)verify=False.*No module named 'no_numpy_0'"):
-        run(rows, server, template=template, sandbox=Confined(write=[tmp_path]))
-    assert ((tmp_path / "tried").read_text(), server.requests, out.exists()) == ("\n" * 3, [], False)
+        run(rows, server, template=template, sandbox=Confined(write=[tried]))
+    assert (tried.read_text(), server.requests, out.exists()) == ("\n" * 3, [], False)
     assert run([rows[0], {"code": "pass"}], server, template=template).summary.passed == 1

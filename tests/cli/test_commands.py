@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from pi_bridge import batch
 from pi_bridge.cli import main
 from pi_bridge.testing import Call, Fault
 from tests.batch.recorded import SAMPLE_RUN
@@ -133,11 +134,11 @@ def test_the_demo_fixes_its_bugs_and_leaves_a_report(tmp_path, capsys):
     assert (
         "8 of 8 bugs fixed" in shown and (tmp_path / "report.html").as_uri() in shown and "scripted" in told
     )
-    for transcript in tmp_path.glob("tasks/*/transcript.json"):
-        test_runs = [
-            message for message in json.loads(transcript.read_text()) if message.get("tool_name") == "bash"
-        ]
-        assert [run["is_error"] for run in test_runs] == [True, False]
+    conversations = [record.artefacts.messages for record in batch.load(tmp_path).results]
+    failed = [
+        [each["is_error"] for each in said if each.get("tool_name") == "bash"] for said in conversations
+    ]
+    assert failed == [[True, False]] * 8
 
 
 def test_help_names_values_and_gives_flags_no_default(capsys):

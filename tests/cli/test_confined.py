@@ -14,15 +14,14 @@ from pi_bridge import Bubblewrap, Confined, Environment, Host, PiSession, SetupE
 from pi_bridge.cli import main
 from pi_bridge.sandbox import _confined
 from tests.batch.support import run_the_prompt
-from tests.support import needs
+from tests.support import has_bubblewrap, needs
 
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
 
 
 @pytest.fixture(autouse=True)
-def bwrap(tmp_path, monkeypatch):
+def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    needs("bwrap")
 
 
 def run(server, rows, **options):
@@ -30,7 +29,7 @@ def run(server, rows, **options):
 
 
 def is_confined(env):
-    return env.exec(f"test -e {__file__}").exit_code != 0
+    return env.exec(f"cat {__file__}").exit_code != 0
 
 
 def test_a_copy_is_confined_and_the_users_own_folder_is_not(scripted):
@@ -43,6 +42,8 @@ def test_a_copy_is_confined_and_the_users_own_folder_is_not(scripted):
 
 @pytest.mark.parametrize(("first", "confined"), [(None, True), (Host(), False), (Bubblewrap(), True)])
 def test_a_paused_environment_keeps_its_sandbox(first, confined):
+    if isinstance(first, Bubblewrap):
+        needs("bwrap")
     options = {"workspace": Workspace(), "key": str(uuid.uuid4())}
     with Environment(sandbox=first, **options) as env:
         before = env.cwd, env.exec("test $https_proxy").exit_code
@@ -68,6 +69,7 @@ def test_do_checks_the_copy_and_spares_the_projects_environment(flags, scripted,
 
 
 def test_two_samples_serve_on_one_port(scripted):
+    needs("bwrap")
     serve = f"echo %s >page; {sys.executable} -m http.server --bind 127.0.0.1 8123 >/dev/null 2>&1 &"
     check = "until page=$(curl -sf 127.0.0.1:8123/page); do sleep 0.05; done; test $page = right"
     rows = [{"id": word, "prompt": serve % word, "check": check} for word in ("right", "wrong")]
@@ -76,6 +78,7 @@ def test_two_samples_serve_on_one_port(scripted):
 
 
 def test_one_samples_install_does_not_pass_the_next(scripted, tmp_path, monkeypatch):
+    needs("bwrap")
     venv.create(shared := tmp_path / "shared", symlinks=True)
     monkeypatch.setenv("PATH", str(shared / "bin"), prepend=os.pathsep)
     prompts = {"first": f"touch {shared}/{SITE}/wanted.py", "second": "true"}
@@ -103,9 +106,10 @@ def test_a_dir_is_copied_without_the_answers_that_it_holds(committed, scripted, 
     assert batch.score("out").results[0].passed is False
 
 
-@pytest.mark.parametrize(("sandbox", "name"), [(None, "Bubblewrap"), (Host(), "Host")])
-def test_a_resume_and_a_new_score_keep_the_runs_sandbox(sandbox, name, scripted):
-    rows = [{"id": id, "prompt": "true", "check": f"test -e {__file__}"} for id in "ab"]
+@pytest.mark.parametrize("sandbox", [None, Host()], ids=["default", "host"])
+def test_a_resume_and_a_new_score_keep_the_runs_sandbox(sandbox, scripted):
+    name = "Host" if sandbox else "Bubblewrap" if has_bubblewrap() else "Landlock"
+    rows = [{"id": id, "prompt": "true", "check": f"cat {__file__}"} for id in "ab"]
     server = scripted(run_the_prompt)
     run(server, rows, sandbox=sandbox, first=1)
     for done in (run(server, rows), batch.score("out", rows)):

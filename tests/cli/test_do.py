@@ -195,18 +195,15 @@ def test_json_has_the_outcome_of_a_check_that_passed_at_the_second_attempt(do, s
     assert len(server.requests) == 4
 
 
-@pytest.mark.parametrize("sandbox", ["host", "bubblewrap"])
+@pytest.mark.parametrize("sandbox", [["--sandbox", "host"], []], ids=["host", "default"])
 def test_in_a_subfolder_the_agent_has_the_whole_repository(do, repository, scripted, monkeypatch, sandbox):
-    if sandbox == "bubblewrap":
-        needs("bwrap")
-
     def answer(request):
         calls = [Call("read", {"path": "name"}), Call("bash", {"command": "cat name >> ../b/name"})]
         return "Done." if request.turn else Reply(calls=calls)
 
     server = scripted(answer)
     monkeypatch.chdir("a")
-    assert main(do(server, "Go.", "--check", "grep a name", "--sandbox", sandbox)) == 0
+    assert main(do(server, "Go.", "--check", "grep a name", *sandbox)) == 0
     assert re.search("rule of the repository.*rule of a", server.requests[0].system, re.DOTALL)
     assert server.requests[1].messages[-2]["content"] == "a\n"
     assert Path("../b/name").read_text() == "b\na\n"

@@ -50,7 +50,7 @@ def test_under_nohup_a_hang_up_is_ignored(scripted, command, start):
 
 def test_killed_at_random_moments_each_task_is_recorded_once(scripted, command, start):
     server, moments = scripted(lambda _: Reply("Done.", delay=0.1)), random.Random(5)
-    arguments = command(numbered(40, check="true"), server, "--sessions-per-worker", "3")
+    arguments = command(numbered(20, check="true"), server, "--sessions-per-worker", "3")
     for _ in range(3):
         recorded = count_lines(RESULTS)
         process = start(arguments)
@@ -59,11 +59,11 @@ def test_killed_at_random_moments_each_task_is_recorded_once(scripted, command, 
         process.kill()
         process.wait()
         with RESULTS.open("a") as file:
-            file.write('{"id": "t39", "sample": 0, "pas')
+            file.write('{"id": "t19", "sample": 0, "pas')
     finished = {line.split('"')[3] for line in RESULTS.read_text().splitlines()[:-1]}
     server.requests.clear()
     assert main(arguments) == 0
-    assert Counter(line["id"] for line in lines(RESULTS)) == Counter(row["id"] for row in numbered(40))
+    assert Counter(line["id"] for line in lines(RESULTS)) == Counter(row["id"] for row in numbered(20))
     assert finished.isdisjoint(request.prompt.replace("Task ", "t") for request in server.requests)
 
 

@@ -6,14 +6,9 @@ import pytest
 from pi_bridge import batch
 from pi_bridge.cli import main
 from tests.batch.support import make_repository, numbered, run_the_prompt
-from tests.support import needs
+from tests.support import has_bubblewrap, needs
 
 SANDBOX = ["--sandbox", "bubblewrap"]
-
-
-@pytest.fixture(autouse=True)
-def bwrap():
-    needs("bwrap")
 
 
 def seen_by_each_stage(command, server, probe, *flags, **fields):
@@ -31,7 +26,9 @@ def test_the_tasks_the_run_folder_and_later_commits_are_hidden_even_in_a_readabl
 ):
     first, _ = make_repository(tmp_path / "repo")
     Path("shown").write_text("allowed\n")
-    probe = f"cd {tmp_path}; cat shown repo/a.txt; grep -o check_seconds tasks.jsonl | uniq; ls out"
+    probe = f"cd {tmp_path}; cat shown repo/a.txt; grep -o check_seconds tasks.jsonl | uniq; "
+    # Landlock guards what a file holds, but not its name.
+    probe += "ls out" if has_bubblewrap() else "grep -l . out/run.json | cut -d/ -f2"
     seen = seen_by_each_stage(command, scripted(run_the_prompt), probe, *flags, repo="repo", commit=first)
     assert seen.count("allowed") == 3
     assert [seen.split().count(word) for word in ("second", "check_seconds", "run.json")] == [times] * 3
@@ -40,6 +37,7 @@ def test_the_tasks_the_run_folder_and_later_commits_are_hidden_even_in_a_readabl
 
 @pytest.mark.parametrize(("flags", "times"), [([], 0), (["--sandbox-network"], 3)])
 def test_the_network_is_off_unless_it_is_asked_for(scripted, command, flags, times):
+    needs("bwrap")
     server = scripted(run_the_prompt)
     port = server.provider.base_url.split(":")[2].split("/")[0]
     probe = f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo connected"

@@ -15,6 +15,7 @@ from pi_bridge.errors import ImageError
 from pi_bridge.testing import SandboxSuite
 from tests.engines import BUSYBOX, DEBIAN
 from tests.sandbox.helpers import order
+from tests.support import lacks
 from tests.workspace.support import patch_paths
 
 
@@ -78,7 +79,7 @@ def test_the_images_repository_gives_a_diff_without_the_agents_git_settings(podm
 
 def test_memory_has_a_ceiling_and_a_kill_is_named_and_harms_no_neighbour(engine):
     if os.getuid():
-        pytest.skip("limits for an ordinary user need cgroups that are delegated to it")
+        lacks("limits for an ordinary user need cgroups that are delegated to it")
     with (
         Environment(sandbox=Container(BUSYBOX)) as neighbour,
         Environment(sandbox=Container(BUSYBOX, memory="32m", cpus=999)) as env,

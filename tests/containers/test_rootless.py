@@ -10,7 +10,7 @@ import pytest
 
 from tests.engines import HOME, podman_variables
 from tests.sandbox.test_ordinary_user import NOBODY, run_as_nobody, within_reach
-from tests.support import needs
+from tests.support import lacks, needs
 
 
 def in_namespace(stage, paths):
@@ -37,7 +37,7 @@ def in_namespace(stage, paths):
 def test_as_nobody(tmp_path):
     podman_variables()  # only root can make the images' archives
     if "nobody:" not in Path("/etc/subuid").read_text():
-        pytest.skip("nobody has no range of ids in /etc/subuid, which .ci/run adds")
+        lacks("nobody has no range of ids in /etc/subuid, which .ci/run adds")
     chosen = (
         "(TestContainer or works_on_a_copy or users_uploads or kill_removes or built_once) and not docker"
     )

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from pi_bridge import Bubblewrap
+from pi_bridge import Confined
 from pi_bridge.testing import Call
-from tests.support import FORMATS, needs, wait_until
+from tests.support import FORMATS, wait_until
 
 EDIT = Call("edit", {"path": "a.txt", "edits": [{"oldText": "old", "newText": "new 🙂"}]})
 
@@ -20,7 +20,7 @@ def of(kind, events):
 def test_output_arrives_while_the_command_runs_and_an_edit_shows_its_diff(start, tmp_path, sandboxed):
     (tmp_path / "a.txt").write_text("old\n")
     command = r"printf 'a\303'; until [ -e go ]; do sleep 0.02; done; printf '\251\n'; seq 20000"
-    sandbox = Bubblewrap() if sandboxed and needs("bwrap") else None
+    sandbox = Confined() if sandboxed else None
     session, _ = start(
         [Call("bash", {"command": command, "timeout": 30}), EDIT, "Done."],
         detailed_events=True,

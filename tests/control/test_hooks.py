@@ -7,10 +7,9 @@ import threading
 import pytest
 import trio
 
-from pi_bridge import Bubblewrap, Limits, PiPool, Stop, Task, aio, open_pool, tool
+from pi_bridge import Confined, Limits, PiPool, Stop, Task, aio, open_pool, tool
 from pi_bridge.testing import Call
 from tests.orchestration.helpers import has_image, png, tool_results
-from tests.support import needs
 
 SECRET = "hunter2-zebra"
 
@@ -30,7 +29,7 @@ def test_approve_and_events_show_the_rewritten_call(start, tmp_path, sandboxed):
         [write("asked"), "Done."],
         before_tool=lambda call: call.arguments | {"path": "moved"},
         approve=lambda call: not judged.append(call),
-        sandbox=Bubblewrap() if sandboxed and needs("bwrap") else None,
+        sandbox=Confined() if sandboxed else None,
     )
     calls = [event for event in session.send("Go") if event.type == "tool_call"]
     assert calls == judged and [call.arguments["path"] for call in calls] == ["moved"]

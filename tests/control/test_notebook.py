@@ -10,6 +10,7 @@ from jupyter_client import KernelManager
 
 from pi_bridge import Task, Workspace
 from pi_bridge.testing import Call, Reply
+from tests.support import has_bubblewrap
 
 MARKUP = "<script>alert(1)</script> **$x$** &amp;"
 CELLS = [
@@ -68,7 +69,9 @@ def test_a_kernel_displays_results_and_updates_progress_in_place(scripted, tmp_p
     monkeypatch.chdir(tmp_path)  # the kernel's sockets are files there
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     url = scripted(script).provider.base_url
-    (shown,), progress, (report,), (table,) = outputs_of([cell.format(url=url) for cell in CELLS], tmp_path)
+    first, progress, (report,), (table,) = outputs_of([cell.format(url=url) for cell in CELLS], tmp_path)
+    *notices, shown = first
+    assert len(notices) == (not has_bubblewrap())  # a weaker sandbox says what it lacks
 
     page = Page(shown["content"]["data"]["text/html"])
     assert page.tags == {"div", "p", "b", "pre", "details", "summary", "span"}

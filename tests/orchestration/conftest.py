@@ -6,7 +6,7 @@ import pytest
 from pi_bridge import Model, PiPool, Provider
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def pool():
     """One warm worker with one slot. Each task or session brings its own model server."""
     with PiPool(Provider("http://127.0.0.1:9/v1"), Model("unused", "completion"), workers=1) as pool:

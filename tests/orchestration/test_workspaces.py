@@ -7,7 +7,7 @@ import pytest
 from pi_bridge import ExecResult, Limits, Task, Workspace
 from pi_bridge.testing import Call
 from tests.orchestration.helpers import tool_results
-from tests.support import alive, needs, wait_until
+from tests.support import alive, has_bubblewrap, needs, wait_until
 
 EDIT = Call("bash", {"command": r"echo new > a.txt; printf '\0\377' > b.bin; pwd"})
 
@@ -18,7 +18,7 @@ def test_the_diff_applies_and_the_original_is_spared(pool, serve, tmp_path, limi
     _, endpoint = serve([EDIT, "Done."])
     result = pool.run(Task("Edit", workspace=Workspace(dir=tmp_path), limits=limits, **endpoint))
     assert (result.stop_reason, result.cwd) == (reason, None)
-    assert tool_results(result)[0][0].strip() == str(tmp_path)
+    assert (tool_results(result)[0][0].strip() == str(tmp_path)) == has_bubblewrap()
     assert (tmp_path / "a.txt").read_text() == "old\n"
 
     subprocess.run([needs("git"), "apply"], input=result.diff.encode(), cwd=tmp_path, check=True)

@@ -6,7 +6,7 @@ import pytest
 
 from pi_bridge import Task, Workspace
 from pi_bridge.testing import Call
-from tests.support import FORMATS
+from tests.support import FORMATS, has_bubblewrap
 
 
 @pytest.mark.parametrize("api_format", FORMATS)
@@ -22,7 +22,8 @@ def test_tasks_in_workspaces_share_a_prefix_and_know_their_folders(pool, scripte
     assert len(beginnings) == 1
     assert "Use tabs." in server.requests[0].system
     for result, prompt, request in zip(results, ("One", "Two"), server.requests[::2], strict=True):
-        folder = result.messages[2]["content"].strip()
+        # Only bubblewrap can give every copy the same path.
+        folder = result.messages[2]["content"].strip() if has_bubblewrap() else "."
         assert rf"<cwd>\n{folder}\n</cwd>" in json.dumps(request.body)
         assert result.messages[0] == request.messages[0] == {"role": "user", "content": prompt}
 

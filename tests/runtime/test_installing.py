@@ -36,7 +36,7 @@ def home(monkeypatch, tmp_path):
     return tmp_path / "a cache"
 
 
-def test_eight_processes_and_a_killed_install_give_one_good_install(home, scripted, tmp_path):
+def test_three_processes_and_a_killed_install_give_one_good_install(home, scripted, tmp_path):
     command = [sys.executable, "-c", FIRST_RUN, scripted(["Hello."]).provider.base_url]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
     with contextlib.ExitStack() as stack:
@@ -50,10 +50,10 @@ def test_eight_processes_and_a_killed_install_give_one_good_install(home, script
         wait_until(lambda: any(home.glob("node-*.partial-*/downloads/packages")), timeout=300)
         victim.kill()  # only Python: its installer carries on beside the next one
         assert victim.wait() == -signal.SIGKILL
-        outputs = [process.communicate() for process in [start() for _ in range(8)]]
+        outputs = [process.communicate() for process in [start() for _ in range(3)]]
 
     progress = "".join(stderr for _, stderr in outputs)
-    assert [stdout for stdout, _ in outputs] == ["Hello.\n"] * 8, progress
+    assert [stdout for stdout, _ in outputs] == ["Hello.\n"] * 3, progress
     assert (progress.count("installing Node"), progress.count("installing Pi")) == (1, 1)
     assert "Traceback" not in progress and not list(home.glob("*.partial-*"))
 

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pi_bridge import Bubblewrap, CommandPrefix, PiPool
+from pi_bridge import Bubblewrap, CommandPrefix, PiPool, SetupError
+from pi_bridge.sandbox._restricted import Landlock
 from pi_bridge.testing import ScriptedModel
 from tests.sandbox.helpers import TOOLS, obey
-from tests.support import needs
+from tests.support import lacks, needs
 
 ENGINE = Path(__file__).with_name("container.py")
 TOOLS_INSIDE = "bash cat chmod env find head ln ls mkdir mkfifo prlimit rm seq setsid sleep sort tr yes"
@@ -25,9 +26,16 @@ def server():
 
 @pytest.fixture(scope="package")
 def pool(server):
-    needs("bwrap")
     with PiPool(server.provider, server.model, workers=1, tools=TOOLS) as pool:
         yield pool
+
+
+@pytest.fixture
+def landlock():
+    try:
+        return Landlock()._chosen()
+    except SetupError as error:
+        lacks(f"Landlock does not work here: {error}")
 
 
 @pytest.fixture

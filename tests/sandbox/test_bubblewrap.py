@@ -13,10 +13,16 @@ import pytest
 
 from pi_bridge import Bubblewrap, Environment, Provider, SetupError, Task, Workspace
 from tests.sandbox.helpers import order, use
+from tests.support import needs
 
 SECRET = "the hidden answer"
 CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1].replace('@', chr(0)))"
 PYTHON = os.path.realpath(sys.executable)
+
+
+@pytest.fixture(autouse=True)
+def bwrap():
+    needs("bwrap")
 
 
 @pytest.fixture

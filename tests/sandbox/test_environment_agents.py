@@ -9,6 +9,7 @@ import pytest
 from pi_bridge import (
     Bubblewrap,
     CommandPrefix,
+    Confined,
     Environment,
     PiSession,
     Provider,
@@ -90,7 +91,7 @@ def test_a_sessions_workspace_lasts_until_its_forks_close_too(server, pool, temp
         session.diff()
 
 
-@pytest.mark.parametrize("sandbox", [None, Bubblewrap(read=["/"])])
+@pytest.mark.parametrize("sandbox", [None, Confined(read=["/"])])
 def test_only_context_files_inside_a_workspace_count_unless_named(pool, server, temp, sandbox):
     (above := temp.parent / "AGENTS.md").write_text("From above.")
     with Environment(workspace=Workspace(files={"AGENTS.md": "From inside."}), sandbox=sandbox) as env:
@@ -108,7 +109,7 @@ def test_an_environment_is_not_combined_with_another_place(other):
         Task("Hi", environment={"A": "b"})
 
 
-@pytest.mark.parametrize("sandbox", [None, Bubblewrap(), CommandPrefix(["env"])])
+@pytest.mark.parametrize("sandbox", [None, Confined(network=False), CommandPrefix(["env"])])
 def test_an_agents_key_is_withheld_in_an_environment_that_did_not_know_it(pool, server, sandbox, monkeypatch):
     monkeypatch.setenv("THE_KEY", key := "sk-0123456789abcdef")
     with Environment(workspace=Workspace(), sandbox=sandbox) as env:

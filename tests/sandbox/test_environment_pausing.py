@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from pi_bridge import Bubblewrap, Environment, Workspace, WorkspaceError
+from pi_bridge import Bubblewrap, CommandPrefix, Environment, Workspace, WorkspaceError
 from pi_bridge.environment import paused_environments, remove_abandoned
 from tests.sandbox.helpers import running, sleeper
 from tests.support import needs, wait_until
@@ -32,6 +32,12 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture
+def inside(kind, request, tmp_path):
+    """The root behind the prefix. For the other kinds, an empty folder."""
+    return request.getfixturevalue("container").root if isinstance(kind, CommandPrefix) else tmp_path
+
+
 @contextmanager
 def killed_afterwards(**options):
     """Another Python, with no worker, that is in a command when the block ends and kills it."""
@@ -48,13 +54,13 @@ def killed_afterwards(**options):
     wait_until(lambda: not running(detached) and not running(command))
 
 
-def test_a_killed_python_leaves_nothing(kind, container, temp):
+def test_a_killed_python_leaves_nothing(kind, inside, temp):
     with killed_afterwards(workspace=WORKSPACE, sandbox=kind):
         assert remove_abandoned() == [] and os.listdir(temp)
-    wait_until(lambda: not os.listdir(temp) and not list(container.root.glob("tmp/pi-bridge-*")))
+    wait_until(lambda: not os.listdir(temp) and not list(inside.glob("tmp/pi-bridge-*")))
 
 
-def test_with_a_key_it_is_paused_and_another_process_goes_on(kind, container, home):
+def test_with_a_key_it_is_paused_and_another_process_goes_on(kind, inside, home):
     options = {"workspace": WORKSPACE, "sandbox": kind, "key": "run/task#1"}
     with killed_afterwards(**options):
         assert paused_environments() == []
@@ -72,20 +78,20 @@ def test_with_a_key_it_is_paused_and_another_process_goes_on(kind, container, ho
     [paused] = paused_environments()
     assert paused.key == "run/task#1"
     paused.remove()
-    assert not os.listdir(home / "environments") and not list(container.root.glob("tmp/pi-bridge-*"))
+    assert not os.listdir(home / "environments") and not list(inside.glob("tmp/pi-bridge-*"))
 
 
-def test_one_that_is_gone_or_was_never_set_up_starts_afresh(kind, container, home):
+def test_one_that_is_gone_or_was_never_set_up_starts_afresh(kind, inside, home):
     options = {"workspace": WORKSPACE, "sandbox": kind, "key": "key"}
     with Environment(**options, baseline=False) as env:
         env.exec("echo half >a")
     with Environment(**options) as env:
         assert not env.resumed and env.download("a") == b"old\n"
-    shutil.rmtree(env.host_folder or container.root / env.cwd.relative_to("/"))
+    shutil.rmtree(env.host_folder or inside / env.cwd.relative_to("/"))
     with Environment(**options) as env:
         assert not env.resumed and env.download("a") == b"old\n"
         env.discard()
-    assert not os.listdir(home / "environments") and not list(container.root.glob("tmp/pi-bridge-*"))
+    assert not os.listdir(home / "environments") and not list(inside.glob("tmp/pi-bridge-*"))
 
 
 def test_a_paused_one_can_still_be_discarded():
@@ -143,6 +149,6 @@ def test_a_home_that_cannot_be_written_is_no_obstacle(home, temp):
 def test_what_a_power_cut_left_is_removed(temp):
     with Environment(workspace=WORKSPACE):
         [folder] = temp.iterdir()
-        shutil.copytree(folder, left := temp / "pi-bridge-env-0123456789ab")
+        shutil.copytree(folder, left := temp / "pi-bridge-env-0123456789ab", symlinks=True)
         assert remove_abandoned() == [left]
         assert list(temp.iterdir()) == [folder]

@@ -20,6 +20,7 @@ class TestBubblewrap(SandboxSuite):
         self.sandbox = Bubblewrap()
 
 
+@pytest.mark.usefixtures("landlock")
 class TestLandlock(SandboxSuite):
     sandbox = Landlock()
 

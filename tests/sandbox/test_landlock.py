@@ -11,9 +11,9 @@ import pytest
 
 from pi_bridge import Environment, SetupError, Workspace
 from pi_bridge.sandbox._restricted import Landlock, seatbelt
-from tests.support import alive, needs, wait_until
+from tests.support import alive, has_bubblewrap, wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Landlock is Linux's")
+pytestmark = pytest.mark.usefixtures("landlock")
 
 
 def test_it_is_the_default_without_namespaces_and_says_once_what_it_lacks(tmp_path):
@@ -24,7 +24,7 @@ for _ in range(2):
     with Environment(workspace=Workspace(), sandbox=Confined()) as env:
         print(env.exec("cat {tmp_path}/answer; echo work > file").output, "+work" in env.diff())
 """
-    refusing = [needs("bwrap"), "--unshare-user", "--disable-userns", "--dev-bind", "/", "/"]
+    refusing = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/"] * has_bubblewrap()
     done = subprocess.run([*refusing, sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.count("Permission denied\n True") == 2, done.stderr
     assert done.stderr.count("confined with Landlock, which is weaker") == 1

@@ -40,6 +40,8 @@ def test_other_hosts(tmp_path):
 
 
 def test_a_loopback_entry_is_forwarded_as_plain_tcp(agent):
+    needs("bwrap")
+
     def echo():
         with named.accept()[0] as client:
             client.sendall(client.recv(100).upper())

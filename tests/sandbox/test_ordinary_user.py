@@ -35,7 +35,7 @@ def within_reach(paths):
 def test_as_nobody():
     names = ("test_bubblewrap.py", "test_kinds.py", "test_checkpoints.py", "test_spares.py")
     files = [Path(__file__).with_name(name) for name in names]
-    run_as_nobody(["-k", "not CompleteRemote and (test_kinds or not prefix)", *files])
+    run_as_nobody(["-k", "not Remote and (test_kinds or not prefix)", *files])
 
 
 def in_bubblewrap(paths):

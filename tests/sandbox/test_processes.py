@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from pi_bridge import Bubblewrap, Limits, PiSession
+from pi_bridge import Confined, Limits, PiSession
 from tests.sandbox.helpers import order, running, sleeper, use
 from tests.support import wait_until
 
@@ -37,7 +37,7 @@ def test_background_commands_last_until_close(agent, sandbox):
 @pytest.mark.parametrize("call", [order("read", path="pipe"), order("write", path="pipe", content="x")])
 def test_abort_ends_a_tool_that_is_stuck_on_a_file(call, agent, work):
     os.mkfifo(work / "pipe")
-    session = agent(Bubblewrap(), limits=Limits(seconds=0.5))
+    session = agent(Confined(), limits=Limits(seconds=0.5))
     assert session.run(call).stop_reason == "time_limit"
     assert session.exec("echo fine").output == "fine\n"
 

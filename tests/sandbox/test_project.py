@@ -18,7 +18,6 @@ SITE = f"lib/python3.{sys.version_info.minor}/site-packages"
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    needs("bwrap")
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     return tmp_path / "home"
@@ -59,6 +58,7 @@ EDIT = "echo \"print('copy')\" >src/calc.py"
 
 
 def test_the_copy_stands_at_its_originals_path(project):
+    needs("bwrap")
     with confined(Workspace(dir=project)) as env:
         assert env.cwd == project != env.host_folder
         assert env.exec(f"{EDIT}; pwd; .venv/bin/calc; rm -r .venv/{SITE}").output == f"{project}\ncopy\n"
@@ -67,11 +67,13 @@ def test_the_copy_stands_at_its_originals_path(project):
 
 
 def test_a_copy_with_no_original_stands_at_one_path(home):
+    needs("bwrap")
     with confined(Workspace(files={"a": ""})) as env:
         assert env.cwd == Path("/workspace") and env.exec("ls $PWD").output == "a\n"
 
 
 def test_what_is_hidden_of_the_original_is_hidden_of_the_copy(project):
+    needs("bwrap")
     with confined(Workspace(dir=project), Confined(hide=[project / "tests"])) as env:
         assert "forty-two" not in env.exec(f"cat tests/answer {env.host_folder}/tests/answer").output
 
@@ -101,6 +103,7 @@ def test_a_copy_that_is_kept_runs_itself_on_the_host(project, temp):
 
 
 def test_a_checkout_has_the_active_environment_of_its_repository(project, monkeypatch):
+    needs("bwrap")
     git = "git init -q; git add src; git -c user.name=a -c user.email=a@example.org commit -qm first"
     subprocess.run(git, shell=True, cwd=project, check=True)
     monkeypatch.setenv("PATH", f"{project}/.venv/bin:{os.environ['PATH']}")
@@ -109,6 +112,7 @@ def test_a_checkout_has_the_active_environment_of_its_repository(project, monkey
 
 
 def test_an_install_changes_nothing_outside_and_lasts_through_a_pause(active, project):
+    needs("bwrap")
     key, workspace = str(uuid.uuid4()), Workspace(dir=project)
     with confined(workspace, key=key) as env:
         assert env.exec("python -c 'import old'").exit_code == 0 and env.left_out() == []
@@ -133,6 +137,7 @@ def test_without_overlays_an_install_fails_with_the_cause(active, home, monkeypa
 
 
 def test_programs_and_mirrors_come_without_credentials(home, monkeypatch):
+    needs("bwrap")
     node = ".nvm/versions/node/v24"
     files = {
         ".cargo/bin/cargo": "#!/bin/sh\ncat ~/.rustup/version ~/.cargo/config.toml\n",
@@ -188,6 +193,7 @@ def test_a_command_that_kills_the_shell_above_it_is_ended_and_the_next_one_runs(
 
 
 def test_a_link_in_the_projects_environment_brings_nothing_into_sight(project, home):
+    needs("bwrap")
     write(home, {"private/bin/key": "secret"})
     for name in ("python", "other"):
         (project / ".venv/bin" / name).unlink(missing_ok=True)
@@ -198,6 +204,7 @@ def test_a_link_in_the_projects_environment_brings_nothing_into_sight(project, h
 
 
 def test_a_link_left_before_a_pause_redirects_no_mount(active, home):
+    needs("bwrap")
     key = str(uuid.uuid4())
     with confined(Workspace(), key=key) as env:
         assert env.exec("mv ~/envs ~/moved && ln -s /tmp ~/envs").exit_code == 0

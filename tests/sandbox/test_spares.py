@@ -11,7 +11,7 @@ from pi_bridge import Environment, Host, PiPool, Task, Workspace
 from pi_bridge._workspace import spares
 from tests.orchestration.helpers import tool_results
 from tests.sandbox.helpers import order
-from tests.support import needs
+from tests.support import lacks, needs
 
 PACKAGES = [
     *("edited", "forged", "mapped", "mode", "removed", "renamed"),
@@ -43,7 +43,7 @@ ln -sf nowhere .bin/tool
 def project(tmp_path, temp, monkeypatch):
     needs("bwrap")
     if spares._file_system(temp) not in spares.EXACT_FILE_SYSTEMS:
-        pytest.skip("the temp folder's file system could hide a change")
+        lacks("the temp folder's file system could hide a change")
     monkeypatch.setattr(spares, "COARSEST_CLOCK_NS", 0)  # or the files would have to be seconds old
     root = tmp_path / "project"
     files = {f"node_modules/{name}/lib/index.js": "module\n" for name in PACKAGES}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from attrs import evolve
 
-from pi_bridge import Bubblewrap, CommandPrefix
+from pi_bridge import Bubblewrap, CommandPrefix, Confined
 from tests.sandbox.helpers import use
 
 AWKWARD = 'it\'s a "$(name)" `x` *;é\\.txt'
@@ -157,14 +157,14 @@ def test_same_answers_and_files_as_outside(tool, agent, container, tmp_path):
 
 def test_find_says_when_there_is_more(agent, work):
     fill(work)
-    inside, outside = (use(agent(box), "find", pattern="*", limit=2).content for box in (Bubblewrap(), None))
+    inside, outside = (use(agent(box), "find", pattern="*", limit=2).content for box in (Confined(), None))
     assert inside.split("\n")[2:] == outside.split("\n")[2:]
     assert "2 results limit reached" in inside
 
 
 def test_an_image_reaches_the_model(agent, server, work):
     fill(work)
-    use(agent(Bubblewrap(), model=evolve(server.model, supports_images=True)), "read", path="dot.png")
+    use(agent(Confined(), model=evolve(server.model, supports_images=True)), "read", path="dot.png")
     assert "data:image/png;base64,iVBOR" in json.dumps(server.requests[-1].body)
 
 
@@ -186,7 +186,7 @@ def test_parallel_edits_of_one_file_all_land(agent, sandbox):
 
 
 def test_many_commands_at_once_keep_their_own_output(agent):
-    events = agent(Bubblewrap()).send(json.dumps([["bash", {"command": f"echo {n}"}] for n in range(40)]))
+    events = agent(Confined()).send(json.dumps([["bash", {"command": f"echo {n}"}] for n in range(40)]))
     numbers = {
         event.tool_call_id: event.arguments["command"][5:] for event in events if event.type == "tool_call"
     }
@@ -195,7 +195,7 @@ def test_many_commands_at_once_keep_their_own_output(agent):
 
 
 def test_a_nul_in_a_path_is_an_error(agent):
-    session = agent(Bubblewrap())
+    session = agent(Confined())
     result = use(session, "write", path="a\0b", content="x")
     assert result.is_error and "NUL" in result.content
     assert use(session, "ls").content == "(empty directory)"

@@ -8,10 +8,9 @@ import subprocess
 
 import pytest
 
-from pi_bridge import Bubblewrap, Environment, PiPool, Provider, Task, Workspace, tool
+from pi_bridge import Confined, Environment, PiPool, Provider, Task, Workspace, tool
 from pi_bridge.errors import JournalError
 from pi_bridge.testing import Call
-from tests.support import needs
 
 KEY, TOKEN, STRIPE = "sk-the-key-of-this-run", "ghp_0123456789abcdef", "sk_live_0123456789abc"
 AWKWARD = "pa$$ 'wörd' of many parts"
@@ -149,7 +148,7 @@ def test_a_file_that_is_rewritten_from_what_was_read_keeps_its_secrets(play, pro
         lambda said: bash(f"echo C={stripe(said)} >> .env; cat .env"),
         lambda said: bash(f"cat > .env <<END\n{said}END"),
     ]
-    result, sent = play(*steps, sandbox=sandbox and needs("bwrap") and Bubblewrap())
+    result, sent = play(*steps, sandbox=sandbox and Confined())
     assert (project / ".env").read_text() == f"B=2\n{DOTENV}A=1\nC={STRIPE}\n"
     assert "The shell would change its value" in outputs(result)[-1]
     assert STRIPE not in sent + json.dumps(result.snapshot)
@@ -199,17 +198,15 @@ def test_the_frame_log_has_no_secret(scripted, project, tmp_path, monkeypatch):
 
 
 def test_a_sandbox_inherits_no_secret_variable_unless_env_names_it(project, monkeypatch):
-    needs("bwrap")
     for name in ("ANTHROPIC_API_KEY", "DB_PASSWORD", "NPM_TOKEN", "TOKENIZERS_PARALLELISM"):
         monkeypatch.setenv(name, f"of-{name}")
     options = {"cwd": project, "env": {"NPM_TOKEN": "of-NPM_TOKEN"}, "secrets": {"PIN": "of-PIN"}}
-    with Environment(sandbox=Bubblewrap(), **options) as env:
+    with Environment(sandbox=Confined(), **options) as env:
         seen = env.exec("cat /proc/[0-9]*/environ; env").output
     assert set(re.findall(r"=of-(\w+)", seen)) == {"NPM_TOKEN", "PIN", "TOKENIZERS_PARALLELISM"}
     assert TOKEN not in seen
 
 
 def test_a_confined_agent_inherits_none_either(play):
-    needs("bwrap")
-    result, _ = play(bash("echo ${GITHUB_TOKEN:-unset}"), sandbox=Bubblewrap())
+    result, _ = play(bash("echo ${GITHUB_TOKEN:-unset}"), sandbox=Confined())
     assert outputs(result) == ["unset\n"]

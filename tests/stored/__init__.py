@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-import tarfile
+import subprocess
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
@@ -17,8 +17,7 @@ def unpack(archive, into, key=lambda stored_key: stored_key):
 
     `key` gives the key that a paused environment would have had here.
     """
-    with tarfile.open(FOLDER / archive) as tar:
-        tar.extractall(into, filter="tar")
+    subprocess.run(["tar", "-xf", FOLDER / archive, "-C", into, "--no-same-owner"], check=True)
     environments = Path(os.environ["PI_BRIDGE_HOME"], "environments")
     environments.mkdir(exist_ok=True)
     for folder in (into / "home" / "environments").iterdir():

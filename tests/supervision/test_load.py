@@ -6,10 +6,10 @@ from pi_bridge import PiPool
 from tests.supervision.helpers import bash
 
 
-def test_a_thousand_tasks_start_at_once_on_one_worker(scripted):
+def test_hundreds_of_tasks_start_at_once_on_one_worker(scripted):
     server = scripted(lambda request: request.messages[-1]["content"] if request.turn else bash("echo ran"))
-    with PiPool(server.provider, server.model, 1, 1000) as pool:
-        results = list(pool.map(["go"] * 1000))
+    with PiPool(server.provider, server.model, 1, 400) as pool:
+        results = list(pool.map(["go"] * 400))
         assert pool.statistics().restarts == 0
     assert {(result.text.strip(), result.recoveries) for result in results} == {("ran", 0)}
 

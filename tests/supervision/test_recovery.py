@@ -253,7 +253,7 @@ def test_the_time_limit_holds_while_no_worker_can_start(scripted, node, barrier)
     with PiPool(server.provider, server.model, 1, limits=Limits(seconds=2)) as pool:
         future = pool.submit("go")
         barrier.reached()
-        node("sleep 600")
+        node("exec sleep 600")
         kill_worker(pool)
         result = future.result()
     assert (result.stop_reason, result.recoveries) == ("time_limit", 1)
