@@ -10,9 +10,14 @@ from pathlib import Path
 from pi_bridge import _os
 from pi_bridge._runtime.node import private_folder
 
-# Loading Pi then needs no full collection, and a small nursery saves a busy worker much memory.
 # A snapshot serves only under the V8 flags that it was made with.
-_FLAGS = ("--initial-old-space-size=128", "--max-semi-space-size=16")
+_FLAGS = (
+    "--initial-old-space-size=128",  # loading Pi then needs no full collection
+    "--max-semi-space-size=16",  # a small nursery saves a busy worker much memory
+    # Ten times the usual, so that code which is only hot while Pi loads is not optimised.
+    "--invocation-count-for-maglev=4000",
+    "--invocation-count-for-turbofan=30000",
+)
 # Those that Pi loads, that Node supports in a snapshot, and that read no setting as they load.
 _MODULES = ("assert", "crypto", "fs/promises", "os", "stream/promises", "string_decoder", "util", "zlib")
 _NAME = f"snapshot-{hashlib.sha256(repr((_FLAGS, _MODULES)).encode()).hexdigest()[:8]}"
