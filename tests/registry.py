@@ -10,6 +10,8 @@ import os
 import platform
 import sys
 import tarfile
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -45,6 +47,14 @@ class Registry:
         path = self.folder / f"{name}.limited"
         path.touch() if limited else path.unlink()
 
+    def throttle(self, name, allowed_bytes):
+        """Send its large layer only so far, and then at a trickle until the client gives up, once."""
+        (draft := self.folder / "draft").write_text(str(allowed_bytes))
+        draft.replace(self.folder / f"{name}.throttled")
+
+    def is_throttled(self, name):
+        return (self.folder / f"{name}.throttled").exists()
+
     def _store_manifest(self, kind, **fields):
         return self._store(
             {"schemaVersion": 2, "mediaType": f"{OCI}.{kind}.v1+json", **fields}, f"{kind}.v1+json"
@@ -71,9 +81,21 @@ class Handler(BaseHTTPRequestHandler):
         except FileNotFoundError:
             return self.refuse(404, "MANIFEST_UNKNOWN", "manifest unknown")
         media = json.loads(data)["mediaType"] if kind == "manifests" else "application/octet-stream"
+        throttled = folder / f"{name}.throttled"
+        if self.command == "GET" and throttled.exists() and len(data) > int(throttled.read_text()):
+            return self.trickle(data, throttled)
         self.reply(200, data, {"Content-Type": media, "Docker-Content-Digest": digest})
 
     do_HEAD = do_GET
+
+    def trickle(self, data, throttled):
+        self.reply(200, b"", {"Content-Length": len(data)})
+        sent = 0
+        with suppress(OSError):
+            while sent < len(data):
+                sent += self.wfile.write(data[sent : max(sent + 1, int(throttled.read_text()))])
+                time.sleep(0.05)
+        throttled.unlink()
 
     def refuse(self, status, code, message):
         self.reply(status, json.dumps({"errors": [{"code": code, "message": message}]}).encode())

@@ -273,6 +273,9 @@ class AsyncEnvironment(BaseEnvironment):
     def _known_secrets(self) -> Masks:
         return self._core.environment.masks
 
+    def _on_full_disk(self, callback: Callable[[], Awaitable[object]] | None) -> None:
+        self._core.environment.backend.on_full_disk = callback
+
     async def _outside_state(self) -> object:
         return await self._call(self._core.environment.backend.outside_state)
 

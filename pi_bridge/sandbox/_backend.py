@@ -128,6 +128,8 @@ class Backend(abc.ABC):
     resources: Resources | None = None
     host_folder: Path | None = None
     """The working folder's files on this machine, if they are there."""
+    on_full_disk: Callable[[], Awaitable[object]] | None = None
+    """Awaited when `resources` show a full disk, before the command that is under way returns."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

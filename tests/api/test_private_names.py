@@ -12,6 +12,7 @@ PACKAGES = ("pi_bridge.batch", "pi_bridge.types")  # their private names are mod
 # No user needs these, so they are not published for a batch's sake.
 SETTLING_A_SANDBOX = {"_chosen"}
 MASKING = {"_known_secrets"}
+BLAMING_FOR_A_FULL_DISK = {"_on_full_disk"}
 SHARING_A_SET_UP = {"_export_files", "_import_files", "_outside_state"}
 
 
@@ -33,7 +34,8 @@ def foreign_private_names(sources):
 
 
 @pytest.mark.parametrize(
-    ("package", "allowed"), [("batch", SETTLING_A_SANDBOX | SHARING_A_SET_UP | MASKING), ("cli", [])]
+    ("package", "allowed"),
+    [("batch", SETTLING_A_SANDBOX | SHARING_A_SET_UP | MASKING | BLAMING_FOR_A_FULL_DISK), ("cli", [])],
 )
 def test_no_other_private_attribute_of_a_lower_layer_is_used(package, allowed):
     files = Path(pi_bridge.__file__).with_name(package).rglob("*.py")

@@ -143,8 +143,11 @@ def test_the_ceiling_is_recorded_and_a_kill_that_a_check_hides_is_named(docker, 
 def test_a_full_store_on_another_disk_is_an_error_of_the_machine(small_docker, scripted, run):
     """The program removes its file again, so the disk has room by the time of the check."""
     small_docker(16)
-    prompt = "head -c 20000000 /dev/zero >/big && touch /done; sleep 1.5; rm /big"
-    done = run([{"prompt": prompt, "check": "test -f /done", "container": BUSYBOX}], scripted(run_the_prompt))
+    row = {
+        "setup": "cat /dev/zero >/big; truncate -s -2M /big; sleep 1",
+        "prompt": "head -c 3000000 /dev/zero >/mine && touch /done; sleep 1.5; rm /mine",
+    }
+    done = run([row | {"check": "test -f /done", "container": BUSYBOX}], scripted(run_the_prompt))
     assert not done.results
     assert {record.stop_reason for record in done.errors} == {"disk_full"}
 

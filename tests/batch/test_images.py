@@ -70,25 +70,41 @@ def test_an_image_larger_than_the_others_gets_all_the_room_or_is_an_error(small_
     sizes = {"a": 7, "b": 7, "c": 7, "large": 24, "huge": 70, "last": 1}
     rows = [row(name, docker.registry.add(name, size * MIB)) for name, size in sizes.items()]
     done = run(rows, tmp_path, scripted(run_commands), concurrency=1)
-    assert ("huge", "disk_full") in [(record.id, record.stop_reason) for record in done.errors]
+    assert [(record.id, record.stop_reason) for record in done.errors] == [("huge", "disk_full")]
+    assert {record.id: record.passed for record in done.results} == dict.fromkeys(
+        sizes.keys() - {"huge"}, True
+    )
     assert names(docker) == {BUSYBOX}
-    # A fetch that fills the disk can cost the sample beside it a try, but never its score.
-    fitting = sizes.keys() - {"huge"}
-    for name in fitting - {record.id for record in done.results}:
-        done = run(rows, tmp_path, scripted(run_commands), ids=[name])
-    assert {record.id: record.passed for record in done.results} == dict.fromkeys(fitting, True)
+
+
+def test_a_fetch_gives_way_to_a_working_sample(small_docker, scripted, tmp_path, monkeypatch):
+    docker = small_docker(96)
+    monkeypatch.setattr("pi_bridge.batch._runner.images._LEAST_MARGIN", 72 * MIB)
+    small, large = docker.registry.add("small"), docker.registry.add("large", 32 * MIB)
+    docker.registry.throttle("large", 4 * MIB)
+
+    def script(request):
+        if request.turn == 0 and request.prompt == work:
+            docker.registry.throttle("large", 30 * MIB)
+            wait_until(lambda: not docker.registry.is_throttled("large"))
+        return run_commands(request)
+
+    work = "head -c 70000000 /dev/zero >/mine && touch /tmp/done"
+    done = run([row("works", small, work), row("next", large)], tmp_path, scripted(script), concurrency=1)
+    assert ([record.passed for record in done.results], done.errors) == ([True, True], [])
 
 
 def test_a_full_store_is_the_machines_error_unless_the_agent_filled_it(small_docker, scripted, tmp_path):
     small_docker(32)
     nearly_fill = "cat /dev/zero >/big; truncate -s -2M /big"
-    rows = [
+    rows = [  # BusyBox tells new files by whole seconds
         row("fills", BUSYBOX, "sleep 1; cat /dev/zero >/mine"),
+        row("tidies", BUSYBOX, "sleep 1; cat /dev/zero >/mine\nrm /mine"),
         row("suffers", BUSYBOX, "head -c 3000000 /dev/zero >/mine && touch /tmp/done\nrm /mine")
         | {"setup": f"{nearly_fill}; sleep 1"},
     ]
     done = run(rows, tmp_path, scripted(run_commands), concurrency=1)
-    assert [(record.id, record.passed) for record in done.results] == [("fills", False)]
+    assert [(record.id, record.passed) for record in done.results] == [("fills", False), ("tidies", False)]
     assert [(record.id, record.stop_reason) for record in done.errors] == [("suffers", "disk_full")]
 
 

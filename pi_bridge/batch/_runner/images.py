@@ -2,6 +2,9 @@
 
 An image is fetched only when there is room for it beside a reserve for the agents. To make room, images go
 that this run fetched and that no sample wants. If there are none, the fetch waits for samples to end.
+
+An image's size is known only afterwards. So a fetch beside working samples is stopped when it has used up
+half of the reserve, and is then made alone: when no sample works, and none may begin.
 """
 
 import logging
@@ -12,6 +15,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
+import attrs
 import trio
 
 from pi_bridge import Container
@@ -23,6 +27,10 @@ from pi_bridge.sandbox._container.store import Engine, ImageStore, Room, Wanted,
 T = TypeVar("T")
 
 _RESERVE_SHARE, _MOST_RESERVED = 0.2, 20 * 2**30
+_LEAST_MARGIN = 2**30
+"""What a fetch may write before it has been noticed and stopped."""
+_FASTEST_BYTES_A_SECOND = 2**30
+_LEAST_PAUSE_SECONDS = 0.5
 _FEW_FETCHES = 4
 _MOST_FETCHES = max(_FEW_FETCHES, os.cpu_count() or 1)
 _WATCH_SECONDS = 30
@@ -45,7 +53,16 @@ class Need:
         self.containers = containers
         self.wanted: list[Wanted] = []
         self.coming = self.running = 0
+        self.has_begun = False
+        """Whether a running one has got them, and may be writing to the disk."""
         self.getting = trio.Lock()
+
+
+@attrs.frozen(eq=False)
+class _Fetch:
+    engine: Engine
+    alone: bool
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
 
 @asynccontextmanager
@@ -54,6 +71,7 @@ async def open_images(run: str | None) -> AsyncIterator["Images"]:
     async with trio.open_nursery() as nursery:
         images = Images(ImageStore(run), nursery)
         nursery.start_soon(images.watch)
+        nursery.start_soon(images.guard)
         yield images
         nursery.cancel_scope.cancel()
     await images.leave()
@@ -64,7 +82,7 @@ class Images:
         self._store, self._nursery = store, nursery
         self._needs: dict[tuple[Container, ...], Need] = {}
         self._waiting: list[Need] = []
-        self._fetching = 0
+        self._fetches: set[_Fetch] = set()
         self._was_short = False
         self._changed = trio.Event()
         self._deciding = trio.Lock()
@@ -110,16 +128,28 @@ class Images:
                 self._count(need, coming=-1)
 
     async def get(self, need: Need) -> None:
-        """Raises what `Container.prepare` does."""
-        if not need.containers:
-            return
-        async with need.getting:
-            try:
-                await self._get(need, alone=False)
-            except ImageError as error:
-                if not is_no_space(error):
-                    raise
-                await self._get(need, alone=True)  # it is larger than any so far
+        """Returns when a sample may begin. Raises what `Container.prepare` does."""
+        await self._get(need)
+        while True:
+            changed, fetches = self._changed, set(self._fetches)
+            if any(each.alone for each in fetches) or await self._spare_bytes(fetches) <= 0:
+                await changed.wait()
+            elif not any(each.alone for each in self._fetches):
+                break
+        need.has_begun = True
+        self._notify()
+
+    async def guard(self) -> None:
+        """Stop the fetches before they take the room that working samples need."""
+        while True:
+            fetches = {each for each in self._fetches if not each.alone}
+            if not fetches or not any(need.has_begun for need in self._needs.values()):
+                await self._changed.wait()
+                continue
+            spare = await self._spare_bytes(fetches)
+            for each in fetches if spare <= 0 else ():
+                each.scope.cancel()
+            await trio.sleep(max(_LEAST_PAUSE_SECONDS, min(spare / _FASTEST_BYTES_A_SECOND, _WATCH_SECONDS)))
 
     async def watch(self) -> None:
         """Keep up the reserve as the agents use it."""
@@ -138,22 +168,39 @@ class Images:
 
     async def _get_quietly(self, need: Need) -> None:
         with suppress(PiError):  # the sample will try for itself
-            await self.get(need)
+            await self._get(need)
 
-    async def _get(self, need: Need, *, alone: bool) -> None:
+    async def _get(self, need: Need) -> None:
+        if not need.containers:
+            return
+        async with need.getting:
+            try:
+                if await self._fetch(need, all_room=False):
+                    return
+            except ImageError as error:
+                if not is_no_space(error):
+                    raise
+            await self._fetch(need, all_room=True)  # it is larger than any so far
+
+    async def _fetch(self, need: Need, *, all_room: bool) -> bool:
+        """Returns false if it was stopped for lack of room."""
         async with self._deciding:
             need.wanted = need.wanted or await _in_thread(wanted_by, need.containers)
             if not await _in_thread(self._store.missing, need.wanted):
-                return
-        missing = await self._wait_for_room(need, alone=alone)
-        self._fetching += 1
+                return True
+        missing, fetch = await self._wait_for_room(need, all_room=all_room)
+        if not fetch:
+            return True
+        self._fetches.add(fetch)
         try:
-            await _in_thread(self._store.fetch, missing)
+            with fetch.scope:
+                await _in_thread(self._store.fetch, missing)
         finally:
-            self._fetching -= 1
+            self._fetches.remove(fetch)
             self._notify()
+        return not fetch.scope.cancelled_caught
 
-    async def _wait_for_room(self, need: Need, *, alone: bool) -> list[Wanted]:
+    async def _wait_for_room(self, need: Need, *, all_room: bool) -> tuple[list[Wanted], _Fetch | None]:
         """Returns the images that are still missing by then. Samples that have begun go first."""
         self._waiting.append(need)
         self._notify()
@@ -162,30 +209,37 @@ class Images:
                 changed = self._changed
                 if need is min(self._waiting, key=lambda each: not each.running):
                     async with self._deciding:
-                        missing = await _in_thread(self._store.missing, need.wanted)
-                        if not missing or await self._admit(need, missing, alone=alone):
-                            return missing
+                        if not (missing := await _in_thread(self._store.missing, need.wanted)):
+                            break
+                        if fetch := await self._admit(need, missing, all_room=all_room):
+                            return missing, fetch
                 await changed.wait()
-            return []
+            return [], None
         finally:
             self._waiting.remove(need)
             self._notify()
 
-    async def _admit(self, need: Need, missing: list[Wanted], *, alone: bool) -> bool:
-        if self._fetching >= (_MOST_FETCHES if self._store.largest else _FEW_FETCHES):
-            return False
-        engine, fetching = missing[0].engine, self._fetching
+    async def _admit(self, need: Need, missing: list[Wanted], *, all_room: bool) -> _Fetch | None:
+        engine, fetching = missing[0].engine, len(self._fetches)
+        most = _MOST_FETCHES if self._store.largest else _FEW_FETCHES
+        if fetching >= most or any(each.alone for each in self._fetches):
+            return None
         count = len(missing) + min(fetching, _FEW_FETCHES - 1)  # no image goes for the sake of more
-        if not alone:
+        if not all_room:
             room = await self._make_room(engine, count, self._all_wanted())
-            if room is None or self._fits(room, len(missing) + fetching):
-                return True
+            if room is None or (self._fits(room, len(missing) + fetching) and _spare(room) > 0):
+                return _Fetch(engine, alone=False)
         at_work = any(each.running and each not in self._waiting for each in self._needs.values())
-        if at_work or self._fetching or not need.running:
-            return False
+        if at_work or self._fetches or not need.running:
+            return None
         # Nothing will end and make room, so it gets all that there is, and the reserve is given up.
-        await self._make_room(engine, math.inf if alone else count, need.wanted)
-        return True
+        await self._make_room(engine, math.inf if all_room else count, need.wanted)
+        return _Fetch(engine, alone=True)
+
+    async def _spare_bytes(self, fetches: set[_Fetch]) -> float:
+        """How much these may still write beside working samples."""
+        rooms = [await _in_thread(self._store.room, engine) for engine in {each.engine for each in fetches}]
+        return min((_spare(room) for room in rooms if room), default=math.inf)
 
     async def _make_room(self, engine: Engine, count: float, keep: Sequence[Wanted]) -> Room | None:
         """Remove images until `count` more fit, or none is left to remove. Returns the room then."""
@@ -201,8 +255,7 @@ class Images:
 
     def _fits(self, room: Room, count: float) -> bool:
         """While an image is unpacked, its download takes room too."""
-        reserve = min(room.usable * _RESERVE_SHARE, _MOST_RESERVED)
-        return room.free > reserve + 2 * self._store.largest * count
+        return room.free > _reserve(room) + 2 * self._store.largest * count
 
     def _all_wanted(self) -> list[Wanted]:
         return [each for need in self._needs.values() for each in need.wanted]
@@ -213,14 +266,22 @@ class Images:
     def _count(self, need: Need, *, coming: int = 0, running: int = 0) -> None:
         need.coming += coming
         need.running += running
+        need.has_begun &= need.running > 0
         if not need.coming and not need.running:
             del self._needs[need.containers]
-        if need.containers:
-            self._notify()
+        self._notify()
 
     def _notify(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
+
+
+def _reserve(room: Room) -> float:
+    return min(room.usable * _RESERVE_SHARE, _MOST_RESERVED)
+
+
+def _spare(room: Room) -> float:
+    return room.free - max(_reserve(room) / 2, _LEAST_MARGIN)
 
 
 async def _in_thread(work: Callable[..., T], *arguments: Any) -> T:

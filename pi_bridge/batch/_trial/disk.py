@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import trio
@@ -21,6 +22,8 @@ LARGE_BYTES = 2**30
 """No agent that has written less than this, or a quarter of a small disk, is blamed for a full one."""
 _POLL_SECONDS, _MEASURE_EVERY_SECONDS, _MEASURE_SECONDS = 0.2, 5, 120
 _ALONE_SECONDS, _AMONG_OTHERS_SECONDS = 15, 600
+_measuring = ContextVar("measuring", default=False)
+"""Set for a measurement's own command, which finds the disk full as any other does."""
 
 # Prints the KiB of the files that were written since a moment. BusyBox takes only whole seconds.
 _WRITTEN_SINCE = """
@@ -120,6 +123,7 @@ class DiskUse:
             yield
         finally:
             self._watch.users.remove(self)
+            env._on_full_disk(None)
 
     async def begin(self) -> None:
         """From now on, what is written in the environment is the agent's."""
@@ -128,6 +132,7 @@ class DiskUse:
             disk = shutil.disk_usage(self._mount)
             size, free = await self._own_disk() or (disk.total, disk.free)
             self._enough_to_blame = max(free / 3, min(LARGE_BYTES, size / 4))
+        self._env._on_full_disk(self._measure_in_time)
 
     async def measure(self) -> bool:
         """Return whether the agent has written enough to have filled the disk."""
@@ -138,9 +143,13 @@ class DiskUse:
             second=int(self._began),
             roots="/" if self._contained else shlex.join([str(env.cwd), str(env.temp)]),
         )
-        with suppress(PiError, OSError, ValueError):
-            ran = await env.exec(script, timeout=_MEASURE_SECONDS, cwd="/")
-            self._written = max(self._written, int(ran.output) * 1024)
+        token = _measuring.set(True)
+        try:
+            with suppress(PiError, OSError, ValueError):
+                ran = await env.exec(script, timeout=_MEASURE_SECONDS, cwd="/")
+                self._written = max(self._written, int(ran.output) * 1024)
+        finally:
+            _measuring.reset(token)
         return self._written >= self._enough_to_blame
 
     async def was_filled_by_agent(self) -> bool:
@@ -153,6 +162,11 @@ class DiskUse:
         """Raise an error of a copy that found no room, unless the agent's own files have taken the room."""
         if is_no_space(error) and not await self.measure():
             raise error
+
+    async def _measure_in_time(self) -> None:
+        """An agent that learns of a full disk may remove its files with its next command."""
+        if not _measuring.get() and self._written < self._enough_to_blame:
+            await self.measure()
 
     async def _has_been_full(self) -> bool:
         if self._watch.is_full() or self.was_full:

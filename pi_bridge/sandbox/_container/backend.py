@@ -175,9 +175,12 @@ class ContainerBackend(ExecBackend):
     async def _probe_resources(self) -> int:
         """Bring `resources` up to date, and return its number of kills."""
         # A probe that fails leaves the last figures standing.
+        full_at = self.resources.disk_full_at
         with trio.move_on_after(_PROBE_SECONDS), suppress(ExecError):
             probed = await self.ask(resources.PROBE)
             self.resources = resources.updated(self.resources, os.fsdecode(probed))
+        if self.on_full_disk and self.resources.disk_full_at != full_at:
+            await self.on_full_disk()
         return self.resources.memory_kills
 
     async def _create(self) -> None:
