@@ -44,6 +44,13 @@ NO_FOLDER = "no folder"
 quote = shlex.quote
 
 
+def removing(*paths: str) -> str:
+    """A command that removes these quoted paths, also where folders in them are read-only, as Go's are."""
+    words = " ".join(paths)
+    unlock = f"find {words} -type d ! -perm -700 -exec chmod u+rwx {{}} \\; 2>/dev/null"
+    return f"rm -rf {words} 2>/dev/null || {{ {unlock}; rm -rf {words}; }}"
+
+
 class ScriptError(Exception):
     """A script ran, and ended with a status other than 0."""
 

@@ -67,6 +67,12 @@ def test_a_fixed_folder_behind_a_prefix_gets_the_workspace_and_has_a_diff(contai
     assert not list(container.root.glob("tmp/pi-bridge-*"))
 
 
+def test_locked_folders_behind_a_prefix_are_removed(container):
+    with Environment(workspace=Workspace(), sandbox=CommandPrefix(container.prefix)) as env:
+        assert env.exec("mkdir -p a/b/c $TMPDIR/a/b && chmod 0 a/b a && chmod 500 $TMPDIR/a").exit_code == 0
+    assert not list(container.root.glob("tmp/pi-bridge-*"))
+
+
 def test_a_workspace_that_is_kept_comes_back_from_behind_a_prefix(container, temp):
     workspace = Workspace(files=FILES, keep=True)
     with Environment(workspace=workspace, sandbox=CommandPrefix(container.prefix)) as env:

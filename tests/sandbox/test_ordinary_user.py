@@ -35,7 +35,8 @@ def within_reach(paths):
 def test_as_nobody():
     names = ("test_bubblewrap.py", "test_kinds.py", "test_checkpoints.py", "test_spares.py")
     files = [Path(__file__).with_name(name) for name in names]
-    run_as_nobody(["-k", "not Remote and (test_kinds or not prefix)", *files])
+    locked = "tests/sandbox/test_environment.py::test_locked_folders_behind_a_prefix_are_removed"
+    run_as_nobody(["-k", "not Remote and (test_kinds or locked or not prefix)", *files, locked])
 
 
 def in_bubblewrap(paths):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import trio
 
 from pi_bridge.errors import ExecError, SetupError, WorkspaceError
-from pi_bridge.sandbox._backend import Context, ScriptError, Variables, quote
+from pi_bridge.sandbox._backend import Context, ScriptError, Variables, quote, removing
 from pi_bridge.sandbox._shell.backend import ShellBackend
 from pi_bridge.sandbox._shell.connection import ShellConnection
 from pi_bridge.sandbox._shell.shell import Shell
@@ -47,7 +47,7 @@ class PrefixBackend(ShellBackend):
         self._command[0] = os.path.abspath(program)
         if self.context.kept:
             self._name_file.write_text(self.programs_folder)
-            self.context.on_removal([*self._command, "bash", "--norc"], f"rm -rf {' '.join(self._folders)}\n")
+            self.context.on_removal([*self._command, "bash", "--norc"], f"{removing(*self._folders)}\n")
         try:
             facts = await self.inspect(self._entering())
         except ScriptError as error:
@@ -87,7 +87,7 @@ class PrefixBackend(ShellBackend):
             raise ExecError(_LOST)
         shell = await self.pool().take()
         owner = self._owner_file
-        removal = f"rm -rf {owner} {'' if self.context.kept else ' '.join(self._folders)}"
+        removal = removing(owner, *([] if self.context.kept else self._folders))
         clean_up = f'id=$$; read -r id <{owner}; [ "$id" = $$ ] && {{ pb_sweep; {removal}; }}'
         try:
             answer = await shell.ask(
@@ -111,9 +111,9 @@ class PrefixBackend(ShellBackend):
         with trio.move_on_after(_FAREWELL_SECONDS), suppress(ExecError):
             if self._entered:
                 self._lost = self._has_owner_file = False
-                removed = " ".join([self._owner_file, *([] if keep else self._folders)])
+                removal = removing(self._owner_file, *([] if keep else self._folders))
                 await self.end_processes()
-                await self.ask(f"rm -rf {removed}; trap - EXIT")
+                await self.ask(f"{removal}; trap - EXIT")
         await super().stop(keep=keep)
         # A prefix may stay on a machine that has no /proc, where only this finds its processes.
         await self.context.marks.sweep((self.context.mark,))

@@ -14,6 +14,7 @@ import cloudpickle  # type: ignore[import-untyped]
 import trio
 
 from pi_bridge.errors import ExecError
+from pi_bridge.sandbox._backend import removing
 from pi_bridge.sandbox._processes.claims import Claim
 from pi_bridge.sandbox._remote.jobs import Jobs
 from pi_bridge.sandbox._remote.methods import Methods
@@ -38,7 +39,7 @@ class RemoteInstance:
         # Cleaning up is worth a try even in a sandbox that has failed.
         self.jobs.failure, failure = None, self.jobs.failure
         with trio.move_on_after(_SWEEP_SECONDS), suppress(ExecError):
-            await self.jobs.ask(f"{sweep}; rm -rf {' '.join(ours)}")
+            await self.jobs.ask(f"{sweep}; {removing(*ours)}")
         self.jobs.failure = failure or "The sandbox has ended."
         await self.methods.call("pause" if pause else "stop", self.handle)
 
