@@ -3,12 +3,14 @@
 import json
 import os
 import pickle
+from unittest.mock import ANY
 
 import pytest
 
 from pi_bridge import Model, Provider, batch
 from pi_bridge.batch._task.task import local_paths, relocated
 from pi_bridge.cli import main
+from pi_bridge.sandbox._container.engine import find_engine
 from pi_bridge.testing import Call
 from tests.batch.harbor_tasks import CASES, IMAGE, PASSED, passes_if, write_task
 from tests.batch.support import run_the_prompt
@@ -153,6 +155,11 @@ def test_a_link_cannot_bring_in_a_file_of_the_host(tmp_path, link):
 
 
 @pytest.mark.timeout(600)
+def limited_to(megabytes):
+    """The memory that a container sees. On some machines, an ordinary user's engine sets no limit."""
+    return ANY if os.getuid() and "memory" not in find_engine().limits else megabytes
+
+
 def test_agents_get_the_rewards_that_harbor_gives(podman, scripted, tmp_path, monkeypatch):
     """The agent's prompt is the command to run, so it does what the solution does."""
     names = ["built", "named-rewards", "no-reward", "users", "skills", "steps-mean", "separate-image"]
@@ -166,9 +173,9 @@ def test_agents_get_the_rewards_that_harbor_gives(podman, scripted, tmp_path, mo
     done = batch.run(tmp_path / "tasks", tmp_path / "out", model.provider, model.model, **options)
 
     results = {record.id: record for record in done.results}
-    assert {name: results[name].scores if name in results else None for name in names} == {
-        name: CASES[name].reference for name in names
-    }
+    expected = {name: CASES[name].reference for name in names}
+    expected["named-rewards"] = {"right": 0.75, "megabytes": limited_to(256)}
+    assert {name: results[name].scores if name in results else None for name in names} == expected
     assert {record.id: record.stop_reason for record in done.errors} == {
         "no-reward": "check_broken",
         "no-image": "workspace_failed",
@@ -246,7 +253,7 @@ def test_flags_replace_limits_and_multiply_times_and_the_run_records_them(podman
     flags = ["--out", str(tmp_path / "out"), "--base-url", model.provider.base_url, "--model", "scripted"]
     flags += ["--workers", "1", "--cpus", "0.5", "--memory", "300m", "--timeout-multiplier", "900"]
     assert main(["run", str(tmp_path / "tasks"), *flags]) == 0
-    assert batch.load(tmp_path / "out").results[0].scores == {"right": 0.75, "megabytes": 300}
+    assert batch.load(tmp_path / "out").results[0].scores == {"right": 0.75, "megabytes": limited_to(300)}
     settings = json.loads((tmp_path / "out" / "run.json").read_text())["settings"]
     assert [settings[name] for name in ("cpus", "memory", "timeout_multiplier")] == [0.5, 300 * 2**20, 900]
 

@@ -24,6 +24,7 @@ from pi_bridge import (
     WorkspaceError,
     aio,
 )
+from pi_bridge._workspace.files import remove
 from pi_bridge.environment import paused_environments
 from pi_bridge.journal import Journal
 from pi_bridge.testing import Call, Fault
@@ -236,7 +237,7 @@ def test_lost_files_and_an_older_log_are_noticed(pool, endpoint, tmp_path):
     log.write_bytes(newer + b'{"torn')
     pool.session(key="fay", workspace=FILES).close()
     [files] = [each for each in paused_environments() if "'fay'" in each.key]
-    shutil.rmtree(files.path)
+    remove(files.path)
     with pytest.raises(WorkspaceError, match="were removed"):
         pool.session(key="fay", workspace=FILES)
     assert len(Journal(endpoint["journal"]).sessions.read("fay").messages) == 6

@@ -149,6 +149,7 @@ def test_a_home_that_cannot_be_written_is_no_obstacle(home, temp):
 def test_what_a_power_cut_left_is_removed(temp):
     with Environment(workspace=WORKSPACE):
         [folder] = temp.iterdir()
-        shutil.copytree(folder, left := temp / "pi-bridge-env-0123456789ab", symlinks=True)
+        left = temp / "pi-bridge-env-0123456789ab"
+        subprocess.run(["cp", "-a", folder, left], stderr=subprocess.DEVNULL)  # an overlay locks a folder
         assert remove_abandoned() == [left]
         assert list(temp.iterdir()) == [folder]
