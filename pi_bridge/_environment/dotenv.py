@@ -90,7 +90,8 @@ def _is_ignored(folder: Path, path: Path, is_copy: bool, _when: int) -> bool:
             return None if error.complaint else False
         return True
 
-    if (answer := ask(path.parent)) is None:  # there is no repository, but there may be a .gitignore
+    answer = ask(path.parent)
+    if answer is None:  # there is no repository, but there may be a .gitignore
         with tempfile.TemporaryDirectory(prefix="pi-bridge-") as empty:
             run(Path(empty), "init", "--bare", "--quiet", "--template=")
             answer = ask(folder, f"--git-dir={empty}", "--work-tree=.")

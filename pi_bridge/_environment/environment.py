@@ -121,7 +121,8 @@ class LiveEnvironment:
 
     async def close(self, *, discard: bool = False) -> None:
         """End its processes. Its files stay only if it has a key and a baseline, and is not discarded."""
-        if (mark := self._mark) is None:
+        mark = self._mark
+        if mark is None:
             return
         self._mark = None
         with trio.CancelScope(shield=True):
@@ -250,7 +251,8 @@ class LiveEnvironment:
 
     async def _create(self) -> None:
         self.sandbox = await _choose(self.sandbox)
-        if workspace := self.spec.workspace:
+        workspace = self.spec.workspace
+        if workspace:
             parent = None if workspace.keep else self._kept.folder if self._kept else self._folder
             self._copy = await off_loop(partial(create, workspace, parent, self._spares))
         cwd = self._copy.path if self._copy else self.spec.cwd

@@ -15,7 +15,8 @@ class BoundedOutput:
 
     async def write(self, data: bytes) -> None:
         self._kept += data
-        if (excess := len(self._kept) - _HEAD_BYTES - _TAIL_BYTES) > 0:
+        excess = len(self._kept) - _HEAD_BYTES - _TAIL_BYTES
+        if excess > 0:
             del self._kept[_HEAD_BYTES : _HEAD_BYTES + excess]
             self._dropped += excess
         if self._dropped + len(self._kept) > MAX_OUTPUT_BYTES:

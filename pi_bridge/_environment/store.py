@@ -75,9 +75,11 @@ class KeyedFolder:
 
     @property
     def key(self) -> str:
-        with suppress(WorkspaceError):
-            return state.key if (state := self.read()) else ""
-        return ""
+        try:
+            state = self.read()
+            return state.key if state else ""
+        except WorkspaceError:
+            return ""
 
     def read(self) -> State | None:
         try:

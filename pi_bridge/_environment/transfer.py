@@ -8,7 +8,6 @@ import stat
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -59,7 +58,8 @@ def checked_files(files: object) -> dict[str, Content]:
             raise TypeError(
                 f"the content of {str(given)!r} must be text, bytes or a Path, not {type(content).__name__}"
             )
-        path = posixpath.normpath(text := checked_path(given))
+        text = checked_path(given)
+        path = posixpath.normpath(text)
         if not path.startswith("/"):
             is_folder = isinstance(content, Path) and content.is_dir()
             path = path if is_folder and path == "." else check_path(path if is_folder else text)
@@ -169,9 +169,10 @@ def _pack(folder: Path, archive: IO[bytes]) -> None:
 
 def _unpack(archive: IO[bytes], target: Path) -> None:
     def harmless(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-        with suppress(tarfile.FilterError):
+        try:
             return tarfile.data_filter(member, folder)
-        return None
+        except tarfile.FilterError:
+            return None
 
     archive.seek(0)
     target.mkdir(parents=True, exist_ok=True)

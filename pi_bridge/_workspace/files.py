@@ -52,13 +52,15 @@ def check_files(files: Mapping[str, str | bytes]) -> dict[str, str | bytes]:
         raise TypeError(f"files must map paths to contents, not be a {type(files).__name__}")
     checked: dict[str, str | bytes] = {}
     for path, content in files.items():
-        if (plain := check_path(path)) in checked:
+        plain = check_path(path)
+        if plain in checked:
             raise ValueError(f"the path {plain!r} is given twice")
         if not isinstance(content, str | bytes):
             raise TypeError(f"the content of {path!r} must be text or bytes, not {type(content).__name__}")
         checked[plain] = content
     for path in checked:
-        if clash := next((folder for folder in folders_above(path) if folder in checked), None):
+        clash = next((folder for folder in folders_above(path) if folder in checked), None)
+        if clash:
             raise ValueError(f"the path {clash!r} is both a file and the folder of {path!r}")
     return checked
 

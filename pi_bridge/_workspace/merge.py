@@ -45,11 +45,13 @@ class Patch:
         ours = self._store.write(files.items())
         self._store.git("read-tree", ours)
         conflicts: set[str] = set()
-        if refused := self._refused("--3way"):
+        refused = self._refused("--3way")
+        if refused:
             conflicts = refused & self._refused("--reverse", "--check")
             skip = [f"--exclude={_literally(path)}" for path in refused]
             conflicts |= self._refused("--3way", *skip)
-        if conflicts := conflicts | self._unmerged():
+        conflicts = conflicts | self._unmerged()
+        if conflicts:
             raise conflict(conflicts)
         entries = parse_changes(self._store.git("diff-index", "--cached", "--raw", "-z", ours))
         if any(entry and entry.mode == SUBMODULE for entry in entries.values()):
@@ -99,7 +101,8 @@ def merge(patch: Patch, tree: Tree) -> None:
         before[path] = tree.read(path, status)
     changes = patch.changes(before)
     gone = {path for path, blob in changes.items() if blob is None}
-    if blocked := [path for path in changes.keys() - gone if _is_blocked(tree, path, found, gone)]:
+    blocked = [path for path in changes.keys() - gone if _is_blocked(tree, path, found, gone)]
+    if blocked:
         raise conflict(blocked)
     if changes:
         tree.write(changes, before)

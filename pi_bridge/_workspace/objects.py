@@ -182,7 +182,8 @@ def parse_tree(output: bytes) -> dict[str, TreeEntry]:
     """What ``git ls-tree -z`` printed."""
     entries = {}
     for record in git.records(output):
-        mode, _, id = (facts := record.split("\t", 1))[0].split()
+        facts = record.split("\t", 1)
+        mode, _, id = facts[0].split()
         entries[facts[1]] = TreeEntry(int(mode, 8), id)
     return entries
 

@@ -83,7 +83,8 @@ def send(folder: Path, shell: FolderShell) -> None:
 
     with trying_to(f"copy the workspace to {shell.path}"), tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            for name in (names := os.listdir(folder)):
+            names = os.listdir(folder)
+            for name in names:
                 tar.add(folder / name, name, filter=adjust)
         if names:
             shell.unpack(archive)
@@ -102,7 +103,8 @@ class RemoteTree:
         self._fetched: dict[str, tarfile.TarInfo] = {}
 
     def list(self, folder: str) -> Mapping[str, Stat]:
-        if (entries := self._listed().get(folder)) is None:
+        entries = self._listed().get(folder)
+        if entries is None:
             raise PermissionError(folder)
         return entries
 
@@ -112,7 +114,8 @@ class RemoteTree:
 
     def load(self, files: Mapping[str, Stat]) -> Mapping[str, Stat]:
         held = self._fetched
-        if paths := [path for path, status in files.items() if not status.st_size and path not in held]:
+        paths = [path for path, status in files.items() if not status.st_size and path not in held]
+        if paths:
             # A file that cannot be read is missing from the archive, and gives status 1 or 2.
             script = _for_all("tar -cf -", paths, "|| [ $? -le 2 ] || exit")
             start = self._archives.seek(0, os.SEEK_END)
@@ -124,7 +127,8 @@ class RemoteTree:
         }
 
     def read(self, path: str, status: Stat) -> Blob:
-        if (entry := self._fetched.get(path)) is None:
+        entry = self._fetched.get(path)
+        if entry is None:
             raise PermissionError(path)
         if entry.issym():
             return Blob(LINK, os.fsencode(entry.linkname))
@@ -198,7 +202,8 @@ class RemoteTree:
 
 def _parse_listing(text: str) -> dict[str, dict[str, Stat]]:
     *records, errors = text.split("\0")
-    if serious := [line for line in errors.splitlines() if not line.endswith(_HARMLESS)]:
+    serious = [line for line in errors.splitlines() if not line.endswith(_HARMLESS)]
+    if serious:
         raise WorkspaceError(f"Cannot list the workspace: {serious[0]}")
     listing: dict[str, dict[str, Stat]] = {"": {}}
     for record in records:
@@ -216,7 +221,8 @@ def _for_all(command: str, paths: Iterable[str], after: str = "|| exit") -> str:
     batches: list[list[str]] = []
     size = _BATCH_BYTES
     for path in paths:
-        if (size := size + len(path) + 3) > _BATCH_BYTES:
+        size = size + len(path) + 3
+        if size > _BATCH_BYTES:
             batches.append([])
             size = len(path)
         batches[-1].append(quote(f"./{path}"))

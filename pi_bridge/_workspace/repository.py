@@ -39,7 +39,8 @@ def _check_out(mirror: "_Mirror", commit: str, folder: Path) -> list[str]:
     try:
         _fetch_history(mirror, commit, folder)
     except GitError:
-        if not (sources := mirror.promisors()):
+        sources = mirror.promisors()
+        if not sources:
             raise
         _fetch_from_partial_clone(mirror, sources, commit, folder)
     git(folder, "checkout", "--quiet", "--force", "main", "--")

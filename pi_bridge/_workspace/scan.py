@@ -114,6 +114,7 @@ def _ignore_text(tree: Tree, folder: str, entries: Mapping[str, Stat]) -> str:
 
 def _ignores(rules: Rules, path: str) -> bool:
     for folder, file in rules:
-        if (verdict := file.verdict(path.removeprefix(folder))) is not None:
+        verdict = file.verdict(path.removeprefix(folder))
+        if verdict is not None:
             return verdict
     return False

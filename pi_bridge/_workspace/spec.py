@@ -31,7 +31,8 @@ def _repo(value: str | os.PathLike[str] | None) -> str | None:
     if value is None:
         return None
     repo = _text("repo", value, "a git URL or path")
-    if os.path.exists(local := os.path.expanduser(repo)):
+    local = os.path.expanduser(repo)
+    if os.path.exists(local):
         return os.path.abspath(local)
     if repo.startswith("-") or ":" not in repo:
         raise ValueError(f"repo must be a git URL or an existing path, not {repo!r}")

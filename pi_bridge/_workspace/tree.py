@@ -83,7 +83,8 @@ class LocalTree:
     def list(self, folder: str) -> Mapping[str, Stat]:
         if not folder and (self._root.is_symlink() or not self._root.is_dir()):
             return {}
-        entries = list_folder(place := f"{self._root}/{folder}")
+        place = f"{self._root}/{folder}"
+        entries = list_folder(place)
         if place == self._ours[0]:
             entries.pop(self._ours[1], None)
         return entries

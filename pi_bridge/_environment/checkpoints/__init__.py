@@ -69,7 +69,8 @@ class Checkpoints:
                 with tempfile.TemporaryFile(dir=self._folder) as packed:
                     complaints = await folder.pack(changed, packed)
                     read = await self._with_store(lambda store: archives.read(packed, store.add_block))
-                if lost := changed - read.keys():
+                lost = changed - read.keys()
+                if lost:
                     _check_gone({path: entries[path] for path in lost}, await folder.list(), complaints)
                 kept = {path: before[path] for path in entries.keys() & before.keys() - changed}
                 saved = _with_content(entries, kept | read)

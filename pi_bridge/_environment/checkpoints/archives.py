@@ -37,7 +37,8 @@ def read(archives: IO[bytes], keep: Callable[[bytes], bytes]) -> dict[bytes, Fil
         for member in tar:
             path = os.fsencode(member.name)
             if member.islnk():
-                if first := entries.get(os.fsencode(member.linkname)):
+                first = entries.get(os.fsencode(member.linkname))
+                if first:
                     entries[path] = first
             elif kind := stat.S_IFREG if member.isreg() else kinds.get(member.type):
                 entries[path] = FileEntry(
@@ -110,7 +111,8 @@ class _Content(io.RawIOBase):
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        if count := self._block.readinto(buffer):
+        count = self._block.readinto(buffer)
+        if count:
             return count
         self._block = io.BytesIO(next(self._blocks, b""))
         return self._block.readinto(buffer)

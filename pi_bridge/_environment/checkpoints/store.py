@@ -73,7 +73,8 @@ class Store:
         """Without a name, the last checkpoint that was saved as the default."""
         condition, values = ("is_default", ()) if name is None else ("name = ?", (name,))
         query = f"SELECT number, folder FROM checkpoints WHERE {condition} ORDER BY number DESC"
-        if not (row := self._database.execute(query, values).fetchone()):
+        row = self._database.execute(query, values).fetchone()
+        if not row:
             raise missing(name)
         return Saved(row[0], os.fsdecode(row[1]), self._entries(row[0]))
 
@@ -101,7 +102,8 @@ class Store:
 
     def block(self, key: bytes) -> bytes:
         query = "SELECT data FROM blocks WHERE digest = ?"
-        if not (row := self._database.execute(query, (key,)).fetchone()):
+        row = self._database.execute(query, (key,)).fetchone()
+        if not row:
             raise sqlite3.DatabaseError("a part of a file is missing from it")
         return bytes(row[0])
 

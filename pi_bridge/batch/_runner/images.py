@@ -209,9 +209,11 @@ class Images:
                 changed = self._changed
                 if need is min(self._waiting, key=lambda each: not each.running):
                     async with self._deciding:
-                        if not (missing := await _in_thread(self._store.missing, need.wanted)):
+                        missing = await _in_thread(self._store.missing, need.wanted)
+                        if not missing:
                             break
-                        if fetch := await self._admit(need, missing, all_room=all_room):
+                        fetch = await self._admit(need, missing, all_room=all_room)
+                        if fetch:
                             return missing, fetch
                 await changed.wait()
             return [], None

@@ -48,9 +48,8 @@ def write_artefacts(folder: Path, artefacts: Artefacts, transcript: bytes) -> No
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
-        if (path := Path(os.path.normpath(folder / FILES / name))).is_relative_to(
-            os.path.normpath(folder / FILES)
-        ):
+        path = Path(os.path.normpath(folder / FILES / name))
+        if path.is_relative_to(os.path.normpath(folder / FILES)):
             path.parent.mkdir(parents=True, exist_ok=True)
             write_durably(path, content)
 

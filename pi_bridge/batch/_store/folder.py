@@ -65,7 +65,8 @@ class RunFolder:
         rescored = {record.key: record for _, record in read_records(self.path / RESCORED)}
         lines: dict[tuple[str, int], int] = {}
         for number, record in read_records(self.path / RESULTS):
-            if (first := lines.setdefault(record.key, number)) != number:
+            first = lines.setdefault(record.key, number)
+            if first != number:
                 raise RunFolderError(
                     f"{self.path / RESULTS}, line {number} repeats task {record.id!r}, "
                     f"sample {record.sample} of line {first}. Delete one of the two."
@@ -107,7 +108,8 @@ def read_manifest(folder: Path) -> Manifest:
         raise RunFolderError(f"{folder} is not a run folder: {cause}.")
     try:
         data = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=dict[str, Any])
-        if (version := data.get("format_version")) in range(1, FORMAT_VERSION + 1):
+        version = data.get("format_version")
+        if version in range(1, FORMAT_VERSION + 1):
             return msgspec.convert(data, Manifest)
     except (OSError, ValueError, RecursionError) as error:
         raise RunFolderError(f"Cannot read {path}: {error}.") from None

@@ -80,7 +80,8 @@ def read_records(path: Path) -> Iterator[tuple[int, Record]]:
     """Yield line numbers and records. A last line that was cut short is not yet a record."""
     for number, line in enumerate(_lines(path), 1):
         try:
-            if record := parse_record(line):
+            record = parse_record(line)
+            if record:
                 yield number, record
         except (ValueError, RecursionError) as error:
             if line.endswith(b"\n"):
@@ -131,7 +132,8 @@ class JsonlWriter:
 
 def parse_record(line: bytes) -> Record | None:
     """Decode one line; ``None`` if it is blank."""
-    if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
+    line = line.removeprefix(codecs.BOM_UTF8).strip()
+    if not line:
         return None
     return _decoder.decode(line)
 

@@ -159,7 +159,8 @@ class Record:
         if not self.passed:
             return []
         flags = [f"The agent {what}." for what in (self.tampering or {}).values()]
-        if (label := self.labels.get(EARNED)) and label.value == "no":
+        label = self.labels.get(EARNED)
+        if label and label.value == "no":
             flags.append(f"Not earned. {label}")
         return flags
 

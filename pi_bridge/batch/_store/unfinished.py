@@ -40,7 +40,9 @@ class Unfinished:
 
     def load(self, key: Key) -> SampleState | None:
         """The state that a sample goes on from, with the stop among its interruptions."""
-        if not (state := self._read(path := self._path(key))):
+        path = self._path(key)
+        state = self._read(path)
+        if not state:
             return None
         stopped_at = max([path.stat().st_mtime, *(log.updated_at for log in self.logs(state))])
         return state.with_record(interruptions=[*state.record.interruptions, timestamp(stopped_at)])
@@ -61,7 +63,8 @@ class Unfinished:
             ):  # a full disk may have kept the last state from being saved
                 for check in count():
                     key = log_key(state.record, prompt, check or None)
-                    if log := journal.read(key):
+                    log = journal.read(key)
+                    if log:
                         found[key] = log
                     elif check and key not in found:
                         break
@@ -99,7 +102,8 @@ class Unfinished:
     def forget(self, key: Key) -> None:
         """Remove a sample's state and logs. What stays is ignored, as the sample has been recorded."""
         with suppress(OSError, RunFolderError):
-            if state := self._read(self._path(key)):
+            state = self._read(self._path(key))
+            if state:
                 self._path(key).unlink()
                 self.discard_logs(state)
 
@@ -112,7 +116,8 @@ class Unfinished:
     def remove_environments(self, keys: Iterable[Key]) -> None:
         """Remove the paused environments of these samples, unless another run folder needs them."""
         states = filter(None, map(self._read, map(self._path, keys)))
-        if names := {state.environment for state in states if not self._is_copy(state)}:
+        names = {state.environment for state in states if not self._is_copy(state)}
+        if names:
             for paused in paused_environments():
                 if paused.key in names:
                     with suppress(OSError, WorkspaceError):  # `pi-bridge clean --paused` can try again

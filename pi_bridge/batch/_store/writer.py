@@ -163,7 +163,8 @@ class RunWriter:
     def _clear_unfinished(self) -> None:
         """Give up paused work that cannot go on, and what a kill left of samples that need nothing kept."""
         for key, reason in self.progress.outdated.items():
-            if state := self.unfinished.load(key):
+            state = self.unfinished.load(key)
+            if state:
                 work = self.unfinished.so_far(state)
                 self.add(evolve(work, record=evolve(work.record, stop_reason=RESTARTED, error=reason)))
             del self.progress.paused[key]

@@ -103,7 +103,8 @@ def _changed_with_headings(patch: FilePatch) -> Iterator[str]:
     """Each changed line and, if it is indented, the setting or the target that it belongs to."""
     heading = ""
     for line in patch.lines():
-        if hunk := _HUNK.match(line):
+        hunk = _HUNK.match(line)
+        if hunk:
             heading = line[hunk.end() :]
             continue
         if line[1:2].strip():

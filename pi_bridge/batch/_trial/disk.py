@@ -68,14 +68,17 @@ class DiskWatch:
 
     def add(self, folder: Path) -> Path:
         """Watch the disk that holds this folder, even after the folder has gone. Returns its mount point."""
-        with suppress(OSError):
-            if (device := folder.stat().st_dev) not in self._mounts:
+        try:
+            device = folder.stat().st_dev
+            if device not in self._mounts:
                 self._mounts[device] = next(filter(os.path.ismount, (folder, *folder.resolve().parents)))
             return self._mounts[device]
-        return folder
+        except OSError:
+            return folder
 
     def is_full(self) -> bool:
-        if full := any(map(is_full, list(self._mounts.values()))):
+        full = any(map(is_full, list(self._mounts.values())))
+        if full:
             self.full_at = time.monotonic()
         return full
 
@@ -178,8 +181,9 @@ class DiskUse:
         """The size and the free bytes of a disk that only the environment knows, such as an engine's."""
         if self._env.host_folder:
             return None
-        with suppress(PiError, ValueError, IndexError):
+        try:
             ran = await self._env.exec("df -Pk .", timeout=_MEASURE_SECONDS)
             size, _, free = map(int, ran.output.splitlines()[-1].split()[1:4])
             return (size * 1024, free * 1024) if size else None
-        return None
+        except (PiError, ValueError, IndexError):
+            return None

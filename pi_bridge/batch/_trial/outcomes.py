@@ -115,7 +115,8 @@ def require_scored(result: RunResult[Any], reason: str, used: Sequence[Used], *,
 def require_unstopped(helpers: Iterable[RunResult[Any]]) -> None:
     """Raise if one of a check's agents was cut off, as the check may have taken that for a verdict."""
     for result in helpers:
-        if (reason := ending(result, turns=0)) in STOPS and reason != ABORTED:
+        reason = ending(result, turns=0)
+        if reason in STOPS and reason != ABORTED:
             raise UnscoredError(reason, result.error, keep=True)
 
 

@@ -56,7 +56,8 @@ class RecordedWork:
                     self.turns.append([call for _, call in waiting])
             elif message["role"] == "toolResult":
                 own = (call for name, call in waiting if name == message["toolCallId"] and not call.result)
-                if call := next(own, None):
+                call = next(own, None)
+                if call:
                     call.result = message
 
     @property

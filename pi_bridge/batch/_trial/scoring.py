@@ -193,7 +193,8 @@ async def _require_programs(
     run: SampleRun, submission: Submission, env: AsyncEnvironment, failed: Score
 ) -> None:
     """Raise if a shell check has failed for want of a program that the control lacks too."""
-    if not (program := programs.missing_in(failed.output or "")):
+    program = programs.missing_in(failed.output or "")
+    if not program:
         return
     if run.environments.independent:
         async with _control(run, submission.step) as (control, other):

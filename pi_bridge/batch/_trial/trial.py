@@ -231,13 +231,16 @@ class Trial:
             "output": self._config.options["output"],
         }
         options |= {name: value for name in ("provider", "model") if (value := getattr(job, name))}
-        if (seed := state.record.seed) is not None:
+        seed = state.record.seed
+        if seed is not None:
             model = options.get("model") or self._config.model
             options["model"] = evolve(model, sampling={**(model.sampling or {}), "seed": seed})
-        if addition := options.get("append_system_prompt"):
+        addition = options.get("append_system_prompt")
+        if addition:
             own = dict(self._config.options).get("append_system_prompt")
             options["append_system_prompt"] = f"{own}\n\n{addition}" if own else addition
-        if servers := options.get("mcp_servers"):
+        servers = options.get("mcp_servers")
+        if servers:
             options["mcp_servers"] = {**(self._config.options.get("mcp_servers") or {}), **servers}
         if state.follow_up and earlier:
             prompt, options["resume"] = state.follow_up, earlier[-1].snapshot

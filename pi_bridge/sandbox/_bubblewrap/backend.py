@@ -85,7 +85,8 @@ class BubblewrapBackend(ConfiningBackend):
         self.make_folders()
         if context.fresh and not context.resumed:
             (folder / "tmp" / "tmp").mkdir(exist_ok=True)  # which saves the first command a `mkdir`
-        if not (overlays := has_overlays(program, folder)):
+        overlays = has_overlays(program, folder)
+        if not overlays:
             say_once(_NO_OVERLAYS)
         view = View(context, self.options, self.visible, overlays=overlays)
         mounts = view.prepare()

@@ -80,13 +80,15 @@ def _private_copy(home: Path) -> Path:
     """It may be older than 0.12. `View` leaves no link on the way to a mount point, which those follow."""
     folder = conda_folder(home, "bubblewrap")
     ensure_programs(folder, ["bwrap"], [f"bubblewrap >={_FIRST_WITH_OVERLAYS}"], "bubblewrap", _INSTALL)
-    _probe(program := folder / "bin" / "bwrap")
+    program = folder / "bin" / "bwrap"
+    _probe(program)
     return program
 
 
 def _refuse_without_namespaces() -> None:
     """This saves a download that would be of no use."""
-    if unshare := which("unshare"):
+    unshare = which("unshare")
+    if unshare:
         done = subprocess.run(
             [unshare, "--user", "--map-root-user", "true"], capture_output=True, check=False
         )

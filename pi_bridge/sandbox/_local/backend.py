@@ -76,7 +76,8 @@ class ConfiningBackend(ControlledBackend):
         return {"PATH": None, "TMPDIR": self.temp, "HOME": self.home, **inherited, **public, **proxy}
 
     async def program(self, name: str, host_path: Path) -> str:
-        if not (shown := self.ours / name).exists():
+        shown = self.ours / name
+        if not shown.exists():
             try:
                 shown.hardlink_to(host_path.resolve())
             except OSError:

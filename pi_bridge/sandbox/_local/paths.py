@@ -21,7 +21,8 @@ def check_shown(path: Path, writable: Sequence[Path]) -> None:
         raise SetupError(
             f"sandbox: {path} is the temp folder, which holds other sessions' files. Use a subfolder."
         )
-    if link := agents_link(path, writable):
+    link = agents_link(path, writable)
+    if link:
         raise SetupError(
             f"sandbox: {link} is a link that an agent could point anywhere. "
             f"If {resolved(path)} is what you mean to show, name that instead."
@@ -98,7 +99,8 @@ def root_only_settings() -> tuple[Path, ...]:
     for folder, folders, files in os.walk("/etc"):
         for name in (*folders, *files):
             try:
-                mode = os.lstat(path := os.path.join(folder, name)).st_mode
+                path = os.path.join(folder, name)
+                mode = os.lstat(path).st_mode
             except OSError:
                 continue
             if not mode & stat.S_IROTH:

@@ -27,7 +27,8 @@ class ShellPool:
                 with trio.move_on_after(self._patience):
                     await self._freed.park()
             while self._idle:
-                if not (shell := self._idle.pop()).connection.ended:
+                shell = self._idle.pop()
+                if not shell.connection.ended:
                     return shell
                 await self.discard(shell)
             began = trio.current_time()

@@ -61,7 +61,8 @@ class Shell:
         name = self._renew_token()
         run = f"pb_run {name} {quote(script)} {input_bytes}{' | cat' if is_command else ''}"
         await self.connection.send(os.fsencode(f"{run}; printf '~%sready~%s' {name} {name}\n"))
-        if not (started := await self._field()).isdigit():
+        started = await self._field()
+        if not started.isdigit():
             await self.connection.close()
             raise ExecError("The command could not start: the shell inside cannot make a process.")
         self.job = int(started)
@@ -115,7 +116,8 @@ class Shell:
     async def _until_token(self, output: Output) -> None:
         token = self._token
         while True:
-            found = (end := self._unread.find(token)) >= 0
+            end = self._unread.find(token)
+            found = end >= 0
             if not found:
                 end = self._unread.rfind(token[:1], -len(token))
                 if end < 0 or not token.startswith(self._unread[end:]):
@@ -126,7 +128,8 @@ class Shell:
             if found:
                 self._unread = self._unread[len(token) :]
                 return
-            if not (received := await self.connection.receive()):
+            received = await self.connection.receive()
+            if not received:
                 raise await self.connection.failure(self._banner or b"")
             if self._banner is not None:
                 self._banner = (self._banner + received)[-_KEPT_BANNER:]

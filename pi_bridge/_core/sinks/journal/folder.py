@@ -85,7 +85,8 @@ class JournalFolder:
 
 @functools.cache
 def boot_id() -> str:
-    if (linux := Path("/proc/sys/kernel/random/boot_id")).exists():
+    linux = Path("/proc/sys/kernel/random/boot_id")
+    if linux.exists():
         return linux.read_text().strip()
     import psutil
 

@@ -31,9 +31,11 @@ def _masked_entry(entry: Entry, masks: Masks) -> Entry:
     if entry.get("role") == "toolResult":
         return entry
     changed = {key: masks.hide(entry[key]) for key in _FREE_TEXT if key in entry}
-    if isinstance(message := entry.get("message"), dict):
+    message = entry.get("message")
+    if isinstance(message, dict):
         changed["message"] = _masked_entry(message, masks)
-    if isinstance(content := entry.get("content"), list):
+    content = entry.get("content")
+    if isinstance(content, list):
         changed["content"] = [_masked_entry(block, masks) for block in content]
     elif content:
         changed["content"] = masks.hide(content)

@@ -103,10 +103,13 @@ class SessionLog:
         """Wait until the lines so far would survive this process, or with `to_disk` this machine."""
         with trio.CancelScope(shield=True):
             async with self._writing:
-                if not (log := self._log):
+                log = self._log
+                if not log:
                     return
-                if chunks := list(log.unwritten):
-                    if error := await off_loop(lambda: log.write(chunks)):
+                chunks = list(log.unwritten)
+                if chunks:
+                    error = await off_loop(lambda: log.write(chunks))
+                    if error:
                         raise JournalError(f"Cannot write the journal {log.path}: {error.strerror}.")
                     del log.unwritten[: len(chunks)]
                 if to_disk and (lock := self._lock):
@@ -153,6 +156,8 @@ def _cost_of(path: Path) -> float:
     with suppress(ValueError), path.open("rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
         *_, last = file.readlines()
-        if isinstance(line := lines.decode_one(last), lines.PutAway):
+        line = lines.decode_one(last)
+        if isinstance(line, lines.PutAway):
             return line.cost
-    return state.cost if (state := read_state(path)) else 0.0
+    state = read_state(path)
+    return state.cost if state else 0.0

@@ -110,7 +110,8 @@ def fold(data: bytes) -> list[TaskState]:
 def _apply(state: TaskState, line: lines.Line) -> None:
     if isinstance(line, lines.Start):
         state.attempt = Attempt(line, list(line.entries), line.boot)
-    if not (attempt := state.attempt):
+    attempt = state.attempt
+    if not attempt:
         return
     attempt.seconds = line.seconds
     match line:

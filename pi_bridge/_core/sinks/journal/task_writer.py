@@ -87,7 +87,8 @@ class TaskWriter:
 
     def _check_unchanged(self, state: TaskState) -> None:
         before, now = state.header.fingerprint, self._fingerprint
-        if changed := [name for name in sorted({*before, *now}) if before.get(name) != now.get(name)]:
+        changed = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name)]
+        if changed:
             raise JournalError(
                 f"The task {self._key!r} has changed since it was recorded in {self._journal.path}: "
                 f"it differs in {', '.join(changed)}. Restore it, give it a new id, or use another journal."

@@ -143,7 +143,8 @@ class JournalWriter:
         for log in logs:
             if log.clock and time.time() - log.added_at > _TICK_SECONDS:
                 log.add(lines.Tick())
-        if not (work := [(log, list(log.unwritten)) for log in logs if log.unwritten]):
+        work = [(log, list(log.unwritten)) for log in logs if log.unwritten]
+        if not work:
             return
         errors = await off_loop(lambda: [log.write(chunks) for log, chunks in work], self._thread)
         for (log, chunks), error in zip(work, errors, strict=True):
