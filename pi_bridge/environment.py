@@ -12,6 +12,7 @@ import attrs
 from pi_bridge._core.environment import ManagedEnvironment, spec_of
 from pi_bridge._environment import progress, store
 from pi_bridge._portal import loop
+from pi_bridge._workspace import temp
 from pi_bridge.errors import SessionClosedError, SetupError, WorkspaceError
 from pi_bridge.sandbox._container import ownership
 from pi_bridge.sandbox._container.engine import all_engines
@@ -345,7 +346,7 @@ def remove_abandoned() -> list[Path]:
     Returns:
         The folders that were removed.
     """
-    return list(store.remove_abandoned())
+    return temp.ENVIRONMENTS.remove_abandoned()
 
 
 def clean(*, paused: bool = False) -> list[str]:

@@ -11,8 +11,8 @@ from pathlib import Path
 import trio
 
 from pi_bridge import _os
-from pi_bridge._environment import store
 from pi_bridge._threads import off_loop
+from pi_bridge._workspace import temp
 from pi_bridge._workspace.files import remove
 from pi_bridge._workspace.spares import Spares
 from pi_bridge._workspace.template import drop_templates
@@ -26,7 +26,10 @@ _CLIENT_SECONDS = 10
 
 
 class Scratch:
-    """With `lasting`, it stays until `close`. Otherwise it goes whenever its last environment does."""
+    """The temp folder in which environments get their own.
+
+    With `lasting`, it stays until `close`. Otherwise it goes whenever its last environment does.
+    """
 
     def __init__(self, *, lasting: bool) -> None:
         self.marks = Marks()
@@ -40,7 +43,7 @@ class Scratch:
 
     def acquire(self) -> None:
         if not self._folder:
-            folder = Path(tempfile.gettempdir(), f"{store.TEMP_PREFIX}{os.urandom(6).hex()}").resolve()
+            folder = Path(tempfile.gettempdir(), f"{temp.ENVIRONMENTS.prefix}{os.urandom(6).hex()}").resolve()
             for undo in (
                 reaper.register(partial(self.marks.reap, _CLIENT_SECONDS)),
                 reaper.remove_folder(folder),
@@ -65,7 +68,7 @@ class Scratch:
         try:
             if not self._lock or not self._folder.is_dir():
                 self._folder.mkdir(0o700, exist_ok=True)
-                self._lock = store.lock(self._folder)
+                self._lock = temp.ENVIRONMENTS.hold(self._folder)
             folder.mkdir()
         except OSError as error:
             with suppress(OSError):  # without a descriptor, `remove` could not
@@ -74,7 +77,7 @@ class Scratch:
         return folder
 
     async def remove_spares(self) -> None:
-        """Call it before `close`, which would remove them one by one, and hold up the loop meanwhile."""
+        """Remove the spare files in parallel. `close` would do it one by one, and hold up the loop."""
         async with trio.open_nursery() as nursery:
             for files in self.spares.take_all() if self.spares else ():
                 nursery.start_soon(off_loop, files.discard)

@@ -1,7 +1,6 @@
 """The folders of environments that have a key, which last until they are discarded."""
 
 import hashlib
-import io
 import os
 import subprocess
 import tempfile
@@ -19,11 +18,9 @@ from pi_bridge._runtime.store import find_home
 from pi_bridge._workspace.files import remove
 from pi_bridge.errors import WorkspaceError
 
-TEMP_PREFIX = "pi-bridge-env-"
 VERSION = 1
 _LOCK, _STATE, _REMOVAL = "lock", "state.json", "removal.json"
 _REMOVAL_SECONDS = 120
-_NEW_SECONDS = 60
 _CLAIM_TRIES, _CLAIM_PAUSE_SECONDS = 10, 0.05
 
 
@@ -41,25 +38,21 @@ class State(msgspec.Struct):
     """What confined it, unless it ran on the host."""
 
 
-def lock(folder: Path, *, shared: bool = False) -> io.FileIO:
-    """Claim a folder until the file is closed or this process ends. Raises `BlockingIOError` if taken."""
-    return _os.lock(folder / _LOCK, shared=shared, create=not shared)  # a new file would foil a removal
-
-
 def note_removal(folder: Path, command: Sequence[str], input: str) -> None:
     _write(folder / _REMOVAL, (list(command), input))
 
 
 class KeyedFolder:
-    """One such folder, locked."""
+    """The locked folder of one environment. Making this raises `BlockingIOError` if it is taken."""
 
     def __init__(self, folder: Path, *, shared: bool = False) -> None:
         self.folder = folder
-        self._lock = lock(folder, shared=shared)
+        # A listing makes no lock file, which would foil a removal that is under way.
+        self._lock = _os.lock(folder / _LOCK, shared=shared, create=not shared)
 
     @classmethod
     async def claim(cls, key: str) -> "KeyedFolder":
-        """It waits a little, since a listing holds each lock for a moment."""
+        """Lock a key's folder, or make it. This waits a little, since a listing holds each lock briefly."""
         name = hashlib.sha256(key.encode()).hexdigest()[:20]
         usual, spare = _roots()
         try:
@@ -96,6 +89,7 @@ class KeyedFolder:
     def clear(self) -> None:
         """Remove all but the lock, and what the backend keeps elsewhere."""
         remove(self.folder / _STATE)  # first, so that what an interruption leaves is never resumed
+        # Most backends keep nothing elsewhere, and so have left no command.
         with suppress(OSError, msgspec.DecodeError, subprocess.TimeoutExpired):
             command, text = msgspec.json.decode(
                 (self.folder / _REMOVAL).read_bytes(), type=tuple[list[str], str]
@@ -107,7 +101,7 @@ class KeyedFolder:
             remove(self.folder / name)
 
     def remove(self, *, stopped: bool = False) -> None:
-        """`stopped` says that the backend has removed its own."""
+        """Remove the folder, and unless the backend has `stopped`, what that keeps elsewhere."""
         with self._lock:
             if stopped:
                 remove(self.folder / _REMOVAL)
@@ -118,6 +112,7 @@ class KeyedFolder:
                 self.folder.parent.rmdir()
 
     def release(self) -> None:
+        """Unlock the folder, and note in its time when it was paused."""
         with self._lock, suppress(OSError):
             os.utime(self.folder)
 
@@ -126,9 +121,10 @@ def unused() -> Iterator[KeyedFolder]:
     """The paused environments. Until the next is asked for, each is locked against all but other listings."""
     for root in _roots():
         for folder in sorted(root.glob("*/")):
-            with suppress(OSError):
+            with suppress(OSError):  # it is open, or has just been removed
                 if folder.lstat().st_uid == os.getuid():
-                    with (kept := KeyedFolder(folder, shared=True))._lock:
+                    kept = KeyedFolder(folder, shared=True)
+                    with kept._lock:
                         yield kept
 
 
@@ -139,18 +135,6 @@ def remove_unused(folder: Path) -> None:
             return KeyedFolder(folder).remove()
         time.sleep(_CLAIM_PAUSE_SECONDS)
     KeyedFolder(folder).remove()
-
-
-def remove_abandoned() -> Iterator[Path]:
-    """Remove the temp folders that no process holds."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{TEMP_PREFIX}*"):
-        with suppress(OSError):
-            status = folder.lstat()
-            is_new = not (folder / _LOCK).exists() and time.time() - status.st_mtime < _NEW_SECONDS
-            if status.st_uid == os.getuid() and not folder.is_symlink() and not is_new:
-                with lock(folder):
-                    remove(folder)
-                yield folder
 
 
 def _roots() -> tuple[Path, Path]:
