@@ -40,7 +40,8 @@ def _in_folder(
                     for each in _secrets_in(Path(path), file.st_mtime_ns, file.st_size)
                     if each not in known
                 ]
-                secrets += found if found and _is_ignored(folder, Path(path), is_copy, _period()) else []
+                if found and _is_ignored(folder, Path(path), is_copy, _period()):
+                    secrets += found
     return secrets
 
 
@@ -73,7 +74,7 @@ def _secrets_in(path: Path, _modified: int, _size: int) -> list[tuple[str, str]]
 
 
 def _period() -> int:
-    """Git's answer holds for some seconds, or a thousand tasks in one folder would each start it."""
+    """Return a cache key that changes every few seconds, so a thousand tasks do not each start git."""
     return int(time.monotonic() / 5)
 
 

@@ -106,7 +106,7 @@ class LiveEnvironment:
         return self.backend.context.cwd
 
     async def open(self) -> None:
-        """Call `close` even if this fails."""
+        """Resume the paused environment of its key, or make a new one. Call `close` even if this fails."""
         self._scratch.acquire()
         self._mark = self._scratch.marks.take()
         if self.spec.key is not None:
@@ -253,7 +253,8 @@ class LiveEnvironment:
         self.sandbox = await _choose(self.sandbox)
         workspace = self.spec.workspace
         if workspace:
-            parent = None if workspace.keep else self._kept.folder if self._kept else self._folder
+            own_folder = self._kept.folder if self._kept else self._folder
+            parent = None if workspace.keep else own_folder
             self._copy = await off_loop(partial(create, workspace, parent, self._spares))
         cwd = self._copy.path if self._copy else self.spec.cwd
         await self._start(cwd, place_of(workspace) if workspace else cwd)
@@ -261,10 +262,13 @@ class LiveEnvironment:
             await self.tree.fill(self._copy.path)
         wanted = self.spec.baseline
         if wanted or (wanted is None and self.spec.owns_files):
-            # The user's own folder may be too large for one, which matters only to `diff`.
-            with suppress(*([] if workspace or self._kept else [WorkspaceError])):
+            try:
                 # At its host path, its virtual environments have been rewritten.
                 await self.set_baseline(untouched=self.backend.cwd != str(cwd))
+            except WorkspaceError:
+                # The user's own folder may be too large for one, which matters only to `diff`.
+                if workspace or self._kept:
+                    raise
         if self.spec.resumed_diff and self.spec.owns_files:
             try:
                 await self.tree.apply(self.spec.resumed_diff)
@@ -294,8 +298,9 @@ class LiveEnvironment:
         return self.resumed
 
     async def _point_venvs(self, cwd: Path) -> None:
-        """Used at its host path, a copy's virtual environments would run the original."""
-        if self.spec.workspace and (original := original_of(self.spec.workspace)):
+        """Point a copy's virtual environments at it, or at its host path they would run the original."""
+        original = original_of(self.spec.workspace) if self.spec.workspace else None
+        if original:
             with trying_to(f"point the virtual environments of {cwd} at it"):
                 await off_loop(partial(point_venvs, cwd, original))
 
@@ -331,7 +336,7 @@ class LiveEnvironment:
         self.checkpoints = self._checkpoints = Checkpoints(self.backend)
 
     async def _bring_back(self) -> None:
-        """A workspace that is to be left on this machine has to hold what was done to its copy elsewhere."""
+        """Download the work into a workspace that is to be kept, if it was done in a copy elsewhere."""
         if self._tree and self.spec.workspace and self.spec.workspace.keep and not self.backend.host_folder:
             draft = self.host_cwd.with_name(f"{self.host_cwd.name}.new")
             try:
@@ -354,6 +359,7 @@ class LiveEnvironment:
             self._checkpoints.close()
 
     def _note(self, cwd: Path | None) -> None:
+        """Store the state from which another process resumes. Without `cwd`, there is nothing to resume."""
         if self._kept and self.spec.key is not None:
             state = State(self.spec.key, id=self.id, marks=self._marks)
             if cwd:
@@ -366,20 +372,24 @@ class LiveEnvironment:
 
     @property
     def _spares(self) -> Spares | None:
-        """Only a copy in the pool's folder hands files on, and only where no process can outlive it."""
+        """The pool's spare files, if this environment may take and leave some.
+
+        Only a copy in the pool's folder hands files on, and only where no process can outlive it.
+        """
         is_passing = self.spec.workspace and not self.spec.workspace.keep and not self._kept
         return self._scratch.spares if is_passing and isinstance(self.sandbox, Bubblewrap) else None
 
     def _is_resumable(self) -> bool:
         try:
-            return bool(self._kept and (state := self._kept.read()) and state.cwd)
+            state = self._kept.read() if self._kept else None
+            return bool(state and state.cwd)
         except (OSError, WorkspaceError):  # in doubt, nothing is removed
             return True
 
     def _remove(self) -> None:
         if self._copy:
             if self._copy.ignored and self._spares:
-                with suppress(OSError):
+                with suppress(OSError):  # the next copy then gets its own from the source
                     self._spares.keep(self._copy.ignored, self._copy.path)
             self._copy.remove()
         if self._kept:

@@ -42,8 +42,11 @@ def kept_to_copy(variables: Variables, copy: Path, original: Path | None) -> Var
             return str(copied) if os.path.exists(copied) else folder
         return folder
 
-    searched = {name: value.split(os.pathsep) for name in _SEARCH_PATHS if (value := variables.get(name))}
-    changed = {name: os.pathsep.join(map(moved, folders)) for name, folders in searched.items()}
+    changed = {}
+    for name in _SEARCH_PATHS:
+        value = variables.get(name)
+        if value:
+            changed[name] = os.pathsep.join(map(moved, value.split(os.pathsep)))
     return {**variables, **changed, "GIT_CEILING_DIRECTORIES": str(copy.parent)}
 
 

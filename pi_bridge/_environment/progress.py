@@ -18,7 +18,7 @@ async def advance(backend: Backend, name: str, count: int) -> bool:
 
 
 def note(backend: Backend, name: str, count: int) -> None:
-    """Only an environment that can be paused keeps its counts."""
+    """Store a count under a name, if the environment can be paused."""
     if backend.context.kept:
         # One write of a fixed width, in place, so that a kill leaves the old count or the new.
         flags = os.O_WRONLY | os.O_CREAT

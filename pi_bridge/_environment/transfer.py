@@ -68,7 +68,7 @@ def checked_files(files: object) -> dict[str, Content]:
 
 
 async def upload(backend: Backend, files: Mapping[str, Content], user: str | None) -> list[str]:
-    """Returns the absolute paths given, or folders above them, that did not exist before."""
+    """Upload files, and return the absolute paths, or folders above them, that did not exist before."""
     created = []
     for path, content in files.items():
         try:

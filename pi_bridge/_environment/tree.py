@@ -27,7 +27,7 @@ def writer_to(file: IO[bytes]) -> Callable[[bytes], Awaitable[None]]:
 
 
 class WorkTree:
-    """With a `store`, the baseline is saved there for another process."""
+    """A working folder's diffs and merges. With a `store`, its baseline is saved there for a resume."""
 
     def __init__(self, backend: Backend, copy: WorkspaceCopy | None, store: Path | None) -> None:
         self._backend, self._lasting = backend, store is not None
@@ -103,6 +103,7 @@ class WorkTree:
         self._no_baseline = None
 
     def _is_refused(self) -> bool:
+        """Whether this folder may have no baseline. If so, the reason is kept for the error of `diff`."""
         reason = "that is the whole file system" if self._backend.cwd == "/" else self._backend.no_diff
         self._no_baseline = reason or self._no_baseline
         return reason is not None

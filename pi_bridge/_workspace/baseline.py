@@ -119,7 +119,10 @@ class Baseline:
         found.files.clear()
         room = patch.MAX_BYTES
         for path in sorted(files.keys() - self.stamps.keys(), key=lambda new: (files[new].st_size, new)):
-            if files[path].st_size <= MAX_FILE_BYTES and (room := room - files[path].st_size) < 0:
+            if files[path].st_size > MAX_FILE_BYTES:
+                continue  # `_changes` leaves it out, for a reason of its own
+            room -= files[path].st_size
+            if room < 0:
                 left_out[path] = patch.NO_ROOM
                 del files[path]
         sections: dict[str, str] = {}
@@ -163,11 +166,12 @@ def record(
 
 def _unknown(tree: Tree, files: Mapping[str, Stat], stamps: Mapping[str, int | None]) -> dict[str, Stat]:
     """The files that no stamp shows to be unchanged."""
-    return {
-        path: status
-        for path, status in files.items()
-        if (stamp := stamps.get(path)) is None or stamp != tree.stamp(status)
-    }
+    unknown = {}
+    for path, status in files.items():
+        stamp = stamps.get(path)
+        if stamp is None or stamp != tree.stamp(status):
+            unknown[path] = status
+    return unknown
 
 
 def _changes(

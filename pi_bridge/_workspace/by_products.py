@@ -35,7 +35,8 @@ def installed_in(tree: Tree, folder: str, entries: Mapping[str, Stat], ordinary:
     if _holds_venv(entries):
         names |= _OF_A_VENV - {".gitignore"}
     for name in [name for name in entries if name.endswith("-info")]:
-        if stat.S_ISDIR(entries[name].st_mode) and (path := f"{folder}{name}/") not in ordinary:
+        path = f"{folder}{name}/"
+        if stat.S_ISDIR(entries[name].st_mode) and path not in ordinary:
             with suppress(OSError):
                 names |= _of_package(tree, path, name)
     return names

@@ -95,7 +95,7 @@ def head_of(folder: Path) -> str | None:
 
 
 def _copy_linked_repository(source: Path, target: Path) -> None:
-    """A linked worktree or a submodule keeps its repository elsewhere. Its copy gets one of its own."""
+    """Give the copy of a linked worktree or a submodule its own repository, which lies elsewhere."""
     if (target / ".git").exists() or not (source / ".git").exists():
         return
     places = ["--path-format=absolute", "--git-dir", "--git-common-dir"]

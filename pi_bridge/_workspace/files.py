@@ -165,7 +165,7 @@ def _empty(folder: int, top: int, depth: int) -> bool:
 
 
 def _remove_if_empty(name: str, parent: int) -> bool:
-    """One call, where looking into the folder takes seven."""
+    """Remove an empty folder in one system call, where looking into it first takes seven."""
     try:
         os.rmdir(name, dir_fd=parent)
     except OSError:

@@ -24,7 +24,7 @@ _marked_lock = threading.Lock()
 
 
 class TrackedFolder:
-    """One call at a time.
+    """A working folder and its baseline. It takes one call at a time.
 
     Args:
         shell: Runs scripts in it.

@@ -100,7 +100,7 @@ def check_cancelled() -> None:
     """In a thread that trio started, let a cancellation end the wait."""
     import trio  # not before: a first session starts Node while this loads
 
-    with suppress(RuntimeError):
+    with suppress(RuntimeError):  # this thread is not trio's
         trio.from_thread.check_cancelled()
 
 
@@ -117,7 +117,7 @@ def holding(lock: threading.Lock) -> Iterator[None]:
 
 @functools.lru_cache(1)
 def _program(search_path: str | None, home: Path) -> Path:
-    """The arguments are what the answer depends on."""
+    """Find git once. The arguments are only the cache's key: what the answer depends on."""
     return find_git()
 
 

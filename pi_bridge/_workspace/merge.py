@@ -23,7 +23,7 @@ _NAMED_CONFLICTS = 10
 
 
 class Patch:
-    """A patch, and a scratch store to apply it in. That should lend the files which it was taken from."""
+    """A patch, and a scratch store to apply it in, which should see the files that it was taken from."""
 
     def __init__(self, text: str, store: ObjectStore) -> None:
         self._bytes = text.encode(errors="surrogateescape")
@@ -122,7 +122,8 @@ def look_up(tree: Tree, paths: Collection[str]) -> dict[str, Stat]:
     for path in sorted(with_folders(paths)):
         folder = os.path.dirname(path)
         reachable = not folder or (folder in found and stat.S_ISDIR(found[folder].st_mode))
-        if reachable and (status := tree.find(path)):
+        status = tree.find(path) if reachable else None
+        if status:
             found[path] = status
     return found
 

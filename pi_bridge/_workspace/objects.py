@@ -155,7 +155,7 @@ class ObjectStore:
             self._copies.appendleft(target)
 
     def _pack_loose_objects(self) -> None:
-        """Only packs are given to other stores."""
+        """Move loose objects into a pack, since only packs are given to other stores."""
         folders = list(self.objects.glob("??"))
         ids = (f"{folder.name}{name}\n".encode() for folder in folders for name in os.listdir(folder))
         self.git("pack-objects", "--quiet", "--window=0", "objects/pack/pack", input=ids)
@@ -214,7 +214,7 @@ def _id_of(blob: Blob) -> str:
 
 def _link_or_copy(sources: list[Path], target: Path) -> None:
     for source in sources:
-        with suppress(OSError):
+        with suppress(OSError):  # it is gone, or on another file system
             return os.link(source, target)
     with sources[0].open("rb") as original, _os.replacing(target) as copy:
         shutil.copyfileobj(original, copy)

@@ -192,7 +192,8 @@ class RemoteTree:
             with tarfile.open(fileobj=self._archives, mode="r:", ignore_zeros=True) as tar:
                 for entry in tar:
                     path = entry.name.removeprefix("./")
-                    if entry.islnk() and (first := entry.linkname.removeprefix("./")) in held:
+                    first = entry.linkname.removeprefix("./")
+                    if entry.islnk() and first in held:
                         held[path] = held[first]
                     elif entry.issym() or (entry.isreg() and not entry.issparse()):
                         held[path] = entry
@@ -209,7 +210,8 @@ def _parse_listing(text: str) -> dict[str, dict[str, Stat]]:
     for record in records:
         kind, path = record[0], record[3:]
         folder, slash, name = path.rpartition("/")
-        if path and (entries := listing.get(folder + slash)) is not None:
+        entries = listing.get(folder + slash)
+        if path and entries is not None:
             entries[name] = _RemoteStat(_KINDS[kind], MAX_FILE_BYTES + 1 if kind == "h" else 0)
             if kind == "d":
                 listing[f"{path}/"] = {}

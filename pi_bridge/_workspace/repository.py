@@ -75,7 +75,10 @@ def _fetch_from_partial_clone(mirror: "_Mirror", sources: list[str], commit: str
 
 
 def _fetch(mirror: "_Mirror", commit: str, folder: Path, depth: int) -> None:
-    """Unlike a clone, this brings no later object, and of the tags only those of the commits that come."""
+    """Fetch a commit from the mirror, with `depth` commits of its history.
+
+    Unlike a clone, this brings no later object, and of the tags only those of the commits that come.
+    """
     options = ["--quiet", f"--depth={depth}", "--update-head-ok", "--no-write-fetch-head"]
     settings = ["-c", "fetch.unpackLimit=1", "-c", "core.logAllRefUpdates=false"]  # a log names the mirror
     git(folder, *settings, "fetch", *options, str(mirror.path), f"{commit}:refs/heads/main")

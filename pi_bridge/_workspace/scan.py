@@ -71,7 +71,8 @@ def scan(tree: Tree, tracked: Collection[str], given: Iterable[str], earlier: Ma
             found.unreadable.append(folder)
             continue
         if folder not in ordinary and (is_environment(entries) or is_cache(entries)):
-            found.skipped += [folder] if is_environment(entries) else []
+            if is_environment(entries):
+                found.skipped.append(folder)
             continue
         if not entries:
             found.empty.append(folder)

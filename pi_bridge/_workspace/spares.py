@@ -28,7 +28,10 @@ _TICK_SECONDS = 0.01
 
 
 class IgnoredFiles:
-    """Those of one copy after another. A folder's path ends with a slash, and comes before its entries'."""
+    """The ignored files that pass from one copy of a source to the next.
+
+    A folder's path ends with a slash, and comes before its entries'.
+    """
 
     def __init__(self, source: Path) -> None:
         self.source, self.made_at, self.size = source, time.time(), 0
@@ -111,7 +114,10 @@ class IgnoredFiles:
                 remove(shelf)
 
     def _is_true_copy(self, copy: Path, path: str, status: os.stat_result, listed: os.stat_result) -> bool:
-        """A link to a full path in the copy would be wrong in another."""
+        """Whether a file equals its original, and can be handed on.
+
+        A link to a full path in the copy would be wrong in another.
+        """
         return (
             listed.st_ctime_ns < self._settled_ns
             and (status.st_size, status.st_mtime_ns) == (listed.st_size, listed.st_mtime_ns)
@@ -150,7 +156,7 @@ class Spares:
         self._lock = threading.Lock()
 
     def take(self, source: Path) -> IgnoredFiles | None:
-        """For a new copy of this source. `None` where the file system could hide a change."""
+        """Return the files for a new copy, or `None` if the file system could hide a change."""
         with self._lock:
             if self._is_exact is None:
                 self._is_exact = _file_system(self._folder) in EXACT_FILE_SYSTEMS
@@ -179,7 +185,10 @@ class Spares:
 
 
 def _stamp(status: os.stat_result) -> int:
-    """No program can set the time of last change, which a new mode, owner, attribute or name moves too."""
+    """Return a number that any change to a file alters.
+
+    No program can set the time of last change, which a new mode, owner, attribute or name moves too.
+    """
     return hash((status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns))
 
 

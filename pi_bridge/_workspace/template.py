@@ -37,7 +37,7 @@ Listing = dict[str, os.stat_result]
 
 
 class Template:
-    """`temp` holds its store. A `frozen` source is one of our own, which nothing changes."""
+    """A source of copies, with its store in `temp`. A `frozen` one is our own, which nothing changes."""
 
     def __init__(
         self, source: Path, listing: Listing, temp: TempFolder, tracked: Sequence[str] = (), *, frozen: bool
@@ -139,15 +139,17 @@ def copy_listed(
             with suppress(FileNotFoundError):
                 os.symlink(relink(os.readlink(old), source, target), new)
                 os.utime(new, ns=(status.st_mtime_ns, status.st_mtime_ns), follow_symlinks=False)
-        elif copied := _copy_file(old, status, new):
-            made[path] = copied
+        else:
+            copied = _copy_file(old, status, new)
+            if copied:
+                made[path] = copied
         if count % 1000 == 999:
             check_cancelled()
     return made
 
 
 def relink(link: str, source: Path, target: str | Path) -> str:
-    """An absolute link into the source would let the agent edit the original, so it moves with the copy."""
+    """Move an absolute link into the source along with the copy, or the agent could edit the original."""
     return str(target / Path(link).relative_to(source)) if Path(link).is_relative_to(source) else link
 
 

@@ -49,7 +49,10 @@ class Tree(Protocol):
 
 
 def stamp(status: os.stat_result) -> int:
-    """No program can set the time of last change. The time of access is for tmpfs, which misses `mmap`."""
+    """Return a number that any change to a file alters.
+
+    No program can set the time of last change. The time of access is for tmpfs, which misses `mmap`.
+    """
     return hash((status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns, status.st_atime_ns))
 
 
@@ -74,7 +77,7 @@ def list_folder(path: str | Path) -> dict[str, os.stat_result]:
 
 
 class LocalTree:
-    """`ours` is a folder of pi-bridge's own. Should it lie within, as under /tmp, it is not listed."""
+    """A folder on this machine. If pi-bridge's folder `ours` lies within it, that is not listed."""
 
     def __init__(self, root: Path, ours: Path | None = None) -> None:
         self._root = root
@@ -129,7 +132,7 @@ class LocalTree:
         return total.hexdigest()
 
     def write(self, changes: Changes, before: Mapping[str, Blob]) -> None:
-        """All contents are written aside first. What follows only renames, and can be undone."""
+        """Make the changes, or none. Contents are written aside first, and then only renamed."""
         aside = Path(tempfile.mkdtemp(prefix=".pi-bridge-", dir=self._root))
         undo = ExitStack()
         try:

@@ -41,7 +41,7 @@ _LARGE_BYTES = 2**28
 
 
 class Checkpoints:
-    """With a `database`, they are kept there, for other environments to copy."""
+    """The checkpoints of one environment. With a `database`, they are kept there for others to copy."""
 
     def __init__(self, backend: Backend, database: Path | None = None) -> None:
         self._backend = backend
@@ -51,7 +51,7 @@ class Checkpoints:
         self._closed = False
 
     async def save(self, *, is_default: bool = True) -> str:
-        """Returns the checkpoint's name. The default is the one that `restore` takes without a name."""
+        """Save a checkpoint, and return its name. The default is the one that `restore` takes unasked."""
         name = f"checkpoint-{os.urandom(8).hex()}"
         async with self._turn:
             with self._trying_to("save a checkpoint of"):
@@ -184,7 +184,10 @@ class Checkpoints:
         await folder.set_modes({path: entry for path, entry in lacking.items() if _is_folder(entry)})
 
     def _untouched(self, folder: str) -> list[bytes]:
-        """Session files go on through a restore, and so do our own files if the working folder holds them."""
+        """Return the paths that checkpoints neither save nor restore.
+
+        Session files go on through a restore, and so do our own files if the working folder holds them.
+        """
         ours = self._folder.resolve()
         if self._backend.host_folder and ours.is_relative_to(folder):
             return [_SESSION_FILES, b"./" + os.fsencode(ours.relative_to(folder))]
@@ -194,7 +197,7 @@ class Checkpoints:
         return await SandboxFolder(self._backend, self._backend.cwd).real_path()
 
     def _check_room(self, size: int) -> None:
-        """A large change is written twice. It is refused before it fills the disk of other tasks."""
+        """Refuse a change that would fill the disk of other tasks. It is written twice while it is saved."""
         if size > _LARGE_BYTES and 2 * size > shutil.disk_usage(self._folder).free:
             raise TooLargeError(f"its {size >> 20:,} MiB of changes do not fit in {self._folder}")
 
@@ -234,7 +237,10 @@ def _is_known(now: FileEntry, saved: FileEntry | None) -> bool:
 
 
 def _look_alike(now: FileEntry, saved: FileEntry, has_users: bool) -> bool:
-    """The time counts, because build tools go by it. To the microsecond, as far as a float holds it."""
+    """Whether two entries have the same mode, size, time and owner.
+
+    The time counts, because build tools go by it. To the microsecond, as far as a float holds it.
+    """
     return (
         (now.mode, now.size) == (saved.mode, saved.size)
         and abs(now.modified - saved.modified) < 1e-6
@@ -259,7 +265,10 @@ def _with_content(listed: Entries, contents: Entries) -> Entries:
 
 
 def _check_gone(unread: Entries, listing: FolderListing, complaints: str) -> None:
-    """A running process may have deleted a file since it was listed. Any other is unreadable."""
+    """Raise if a file that could not be packed is still there.
+
+    A running process may have deleted a file since it was listed. Any other is unreadable.
+    """
     for path, entry in unread.items():
         if path in listing.entries and _look_alike(listing.entries[path], entry, has_users=False):
             raise OSError(f"{os.fsdecode(path)} cannot be read: {complaints}")

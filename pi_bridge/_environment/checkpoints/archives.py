@@ -40,7 +40,9 @@ def read(archives: IO[bytes], keep: Callable[[bytes], bytes]) -> dict[bytes, Fil
                 first = entries.get(os.fsencode(member.linkname))
                 if first:
                     entries[path] = first
-            elif kind := stat.S_IFREG if member.isreg() else kinds.get(member.type):
+                continue
+            kind = stat.S_IFREG if member.isreg() else kinds.get(member.type)
+            if kind:
                 entries[path] = FileEntry(
                     kind | stat.S_IMODE(member.mode),
                     (member.uid, member.gid),
@@ -53,7 +55,7 @@ def read(archives: IO[bytes], keep: Callable[[bytes], bytes]) -> dict[bytes, Fil
 
 
 def write(archive: IO[bytes], entries: Entries, store: Store) -> None:
-    """A sparse file goes in without its holes, since not every tar can make them."""
+    """Write entries as an archive. A sparse file goes in without its holes, which not every tar makes."""
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.PAX_FORMAT) as tar:
         for path, entry in sorted(entries.items()):
             member = tarfile.TarInfo(os.fsdecode(path))
@@ -76,7 +78,8 @@ def is_sparse(entry: FileEntry) -> bool:
 
 def _blocks(tar: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[tuple[int, bytes]]:
     """The blocks of a file that are not all zeros. Its holes are never read."""
-    if not member.isreg() or not (file := tar.extractfile(member)):
+    file = tar.extractfile(member) if member.isreg() else None
+    if not file:
         return
     extents: list[tuple[int, int]] = member.sparse or [(0, member.size)]  # type: ignore[assignment]
     positions = {

@@ -63,14 +63,14 @@ class Store:
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator["Store"]:
-        """What the block writes is stored whole or not at all."""
+        """Open the database for a block, whose writes are stored whole or not at all."""
         with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as database:
             database.executescript(f"PRAGMA page_size = 16384; PRAGMA synchronous = OFF; {_TABLES}")
             with database:
                 yield cls(database)
 
     def find(self, name: str | None) -> Saved:
-        """Without a name, the last checkpoint that was saved as the default."""
+        """Find a checkpoint by its name, or else the last that was saved as the default."""
         condition, values = ("is_default", ()) if name is None else ("name = ?", (name,))
         query = f"SELECT number, folder FROM checkpoints WHERE {condition} ORDER BY number DESC"
         row = self._database.execute(query, values).fetchone()
@@ -82,7 +82,7 @@ class Store:
         return self._entries(self._last_number())
 
     def add(self, name: str, folder: str, entries: Entries, before: Entries, *, is_default: bool) -> None:
-        """`before` is what `latest` gave."""
+        """Add a checkpoint as its changes from `before`, which is what `latest` gave."""
         number = self._last_number() + 1
         changes = [
             (number, path, msgspec.msgpack.encode(entries.get(path)))
@@ -95,7 +95,7 @@ class Store:
         )
 
     def add_block(self, block: bytes) -> bytes:
-        """Returns its digest."""
+        """Store a block, unless an equal one is there, and return its digest."""
         key = digest(block)
         self._database.execute("INSERT OR IGNORE INTO blocks VALUES (?, ?)", (key, block))
         return key
@@ -125,7 +125,8 @@ class Store:
         query = "SELECT path, entry FROM changes WHERE checkpoint <= ? ORDER BY rowid"
         newest = dict(self._database.execute(query, (number,)))
         decode = msgspec.msgpack.Decoder(FileEntry | None).decode
-        return {path: entry for path, data in newest.items() if (entry := decode(data))}
+        entries = {path: decode(data) for path, data in newest.items()}
+        return {path: entry for path, entry in entries.items() if entry}  # `None` is a deletion
 
 
 def missing(name: str | None) -> WorkspaceError:

@@ -67,11 +67,14 @@ class _Fetch:
 
 @asynccontextmanager
 async def open_images(run: str | None) -> AsyncIterator["Images"]:
-    """`run` names a run that can be resumed. The block must raise nothing but a cancellation."""
+    """Manage images during a block, which must raise nothing but a cancellation.
+
+    `run` names a run that can be resumed.
+    """
     async with trio.open_nursery() as nursery:
         images = Images(ImageStore(run), nursery)
         nursery.start_soon(images.watch)
-        nursery.start_soon(images.guard)
+        nursery.start_soon(images.limit_fetches)
         yield images
         nursery.cancel_scope.cancel()
     await images.leave()
@@ -128,7 +131,7 @@ class Images:
                 self._count(need, coming=-1)
 
     async def get(self, need: Need) -> None:
-        """Returns when a sample may begin. Raises what `Container.prepare` does."""
+        """Fetch the images, and wait until a sample may begin. Raises what `Container.prepare` does."""
         await self._get(need)
         while True:
             changed, fetches = self._changed, set(self._fetches)
@@ -139,7 +142,7 @@ class Images:
         need.has_begun = True
         self._notify()
 
-    async def guard(self) -> None:
+    async def limit_fetches(self) -> None:
         """Stop the fetches before they take the room that working samples need."""
         while True:
             fetches = {each for each in self._fetches if not each.alone}
@@ -147,8 +150,9 @@ class Images:
                 await self._changed.wait()
                 continue
             spare = await self._spare_bytes(fetches)
-            for each in fetches if spare <= 0 else ():
-                each.scope.cancel()
+            if spare <= 0:
+                for each in fetches:
+                    each.scope.cancel()
             await trio.sleep(max(_LEAST_PAUSE_SECONDS, min(spare / _FASTEST_BYTES_A_SECOND, _WATCH_SECONDS)))
 
     async def watch(self) -> None:
@@ -160,7 +164,7 @@ class Images:
                     await self._make_room(engine, 0, self._all_wanted())
 
     async def leave(self) -> None:
-        """Images that could not all stay would only keep the next run from having room."""
+        """Remove the run's images if the disk was short, as they would keep the next run from having room."""
         if self._was_short:
             for engine in self._store.engines:
                 while await _in_thread(self._store.remove_one, engine, ()):
@@ -183,7 +187,7 @@ class Images:
             await self._fetch(need, all_room=True)  # it is larger than any so far
 
     async def _fetch(self, need: Need, *, all_room: bool) -> bool:
-        """Returns false if it was stopped for lack of room."""
+        """Fetch the images that are missing. Returns false if that was stopped for lack of room."""
         async with self._deciding:
             need.wanted = need.wanted or await _in_thread(wanted_by, need.containers)
             if not await _in_thread(self._store.missing, need.wanted):
@@ -201,7 +205,10 @@ class Images:
         return not fetch.scope.cancelled_caught
 
     async def _wait_for_room(self, need: Need, *, all_room: bool) -> tuple[list[Wanted], _Fetch | None]:
-        """Returns the images that are still missing by then. Samples that have begun go first."""
+        """Wait until a fetch may start, and return it with the images that are still missing by then.
+
+        Samples that have begun go first.
+        """
         self._waiting.append(need)
         self._notify()
         try:
@@ -222,6 +229,7 @@ class Images:
             self._notify()
 
     async def _admit(self, need: Need, missing: list[Wanted], *, all_room: bool) -> _Fetch | None:
+        """Make room for a fetch and return it, or return `None` if it has to wait."""
         engine, fetching = missing[0].engine, len(self._fetches)
         most = _MOST_FETCHES if self._store.largest else _FEW_FETCHES
         if fetching >= most or any(each.alone for each in self._fetches):
@@ -256,7 +264,7 @@ class Images:
                 logging.getLogger("pi_bridge").warning(_SHORT)
 
     def _fits(self, room: Room, count: float) -> bool:
-        """While an image is unpacked, its download takes room too."""
+        """Whether `count` more images fit. Each counts twice, since its download takes room too."""
         return room.free > _reserve(room) + 2 * self._store.largest * count
 
     def _all_wanted(self) -> list[Wanted]:
@@ -268,7 +276,8 @@ class Images:
     def _count(self, need: Need, *, coming: int = 0, running: int = 0) -> None:
         need.coming += coming
         need.running += running
-        need.has_begun &= need.running > 0
+        if not need.running:
+            need.has_begun = False
         if not need.coming and not need.running:
             del self._needs[need.containers]
         self._notify()

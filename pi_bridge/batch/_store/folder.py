@@ -89,7 +89,8 @@ class RunFolder:
         return read_status(self.path)
 
     def artefacts(self, record: Record) -> Artefacts:
-        if record.stop_reason == PAUSED and (state := self.unfinished.load(record.key)):
+        state = self.unfinished.load(record.key) if record.stop_reason == PAUSED else None
+        if state:
             return with_conversation(state.artefacts, self.unfinished.logs(state))
         # The name is worked out again: a folder from elsewhere must not point at other files.
         return read_artefacts(

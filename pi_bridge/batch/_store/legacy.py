@@ -105,9 +105,8 @@ def with_conversation(artefacts: Artefacts, folder: Path) -> Artefacts:
     path = folder / _MESSAGES
     try:
         messages = msgspec.json.decode(path.read_bytes().decode(errors="replace")) if path.exists() else []
-        msgspec.convert(
-            messages, list[_OldUser | _OldAssistant | _OldToolResult]
-        )  # reports rely on the shapes
+        # This only checks the shapes, on which reports rely.
+        msgspec.convert(messages, list[_OldUser | _OldAssistant | _OldToolResult])
         path = folder / _DETAILS
         details = msgspec.json.decode(path.read_bytes(), type=Artefacts) if path.exists() else Artefacts()
     except OSError as error:

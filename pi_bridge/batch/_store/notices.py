@@ -17,7 +17,7 @@ class _StoredNotice(msgspec.Struct):
 
 
 def add_notice(folder: Path, text: str) -> None:
-    """A failure is ignored, as no result depends on it."""
+    """Append a notice. A failure is ignored, as no result depends on it."""
     with suppress(OSError), (folder / NOTICES).open("ab") as file:
         file.write(to_json(_StoredNotice(timestamp(), text)) + b"\n")
 

@@ -54,7 +54,7 @@ class Label:
     """Whether the model saw only the two ends of the sample's longest texts."""
 
     def __str__(self) -> str:
-        part = " of a shortened transcript" * self.shortened
+        part = " of a shortened transcript" if self.shortened else ""
         return f"Labelled by {self.model}, citing turn {self.turn}{part}: {self.reason}"
 
 

@@ -17,7 +17,10 @@ _OF_CHECKS = ("check", "python_check", "check_seconds", "match", "judge", "judge
 
 
 def merge_rescored(path: Path) -> None:
-    """The caller holds the run folder's lock. Readers see the same results before and after."""
+    """Move the new scores into ``results.jsonl``.
+
+    The caller holds the run folder's lock. Readers see the same results before and after.
+    """
     if (path / RESCORED).exists():
         replace_durably(path / RESULTS, map(to_line, RunFolder(path).results()))
         sync_folder(path)

@@ -53,7 +53,8 @@ class Recorded:
     def charge(self, record: Record, *, final: bool) -> None:
         """Add a record's cost, less what earlier records of the same work have added."""
         self.cost += (record.cost or 0.0) - self._charged.pop(record.rollout, 0.0)
-        self.unpriced += record.usage.cost is None and record.usage.total_tokens > 0
+        if record.usage.cost is None and record.usage.total_tokens > 0:
+            self.unpriced += 1
         if record.rollout and not final:
             self._charged[record.rollout] = record.cost or 0.0
 
@@ -105,8 +106,10 @@ def check_resume(
             progress.outdated[record.key] = f"Its paused work {cause}."
         elif record.id in restart:
             progress.outdated[record.key] = "Its paused work was given up on request."
-        elif obstacle := folder.unfinished.obstacle(record.key, on_dask=bool(manifest.operation.get("dask"))):
-            progress.outdated[record.key] = obstacle
+        else:
+            obstacle = folder.unfinished.obstacle(record.key, on_dask=bool(manifest.operation.get("dask")))
+            if obstacle:
+                progress.outdated[record.key] = obstacle
     return progress
 
 
@@ -121,8 +124,15 @@ def changes(record: Record, tasks: Mapping[str, "BatchTask"]) -> list[str]:
 
 
 def _check_results(path: Path, results: list[Record], tasks: Mapping[str, "BatchTask"]) -> None:
-    changed = {record.id: found for record in results if (found := changes(record, tasks))}
-    for task_id, fields in sorted(changed.items(), key=lambda item: CHECK_PARTS.issuperset(item[1])):
+    """Raise if a result's task has changed, or is no longer among the tasks."""
+    changed = {}
+    for record in results:
+        fields = changes(record, tasks)
+        if fields:
+            changed[record.id] = fields
+    if changed:
+        # A change that scoring again cannot mend is named first.
+        task_id, fields = min(changed.items(), key=lambda item: CHECK_PARTS.issuperset(item[1]))
         advice = "Restore it, give it a new id, or choose another output folder."
         task = tasks[task_id]
         was_tried = any(record.not_rescored for record in results if record.id == task_id)
@@ -134,7 +144,7 @@ def _check_results(path: Path, results: list[Record], tasks: Mapping[str, "Batch
         )
     strays = list({each.id: None for each in results if each.task_fingerprint and each.id not in tasks})
     if strays:
-        named = ", ".join(map(repr, strays[:3])) + ", ..." * (len(strays) > 3)
+        named = ", ".join(map(repr, strays[:3])) + (", ..." if len(strays) > 3 else "")
         raise RunFolderError(
             f"{path} holds results for ids that no row has ({len(strays):,}: {named}), which would count "
             "in its pass rate. Either these are other tasks, or rows were removed, or rows without `id` were "

@@ -24,7 +24,7 @@ Key = tuple[str, int]
 
 
 class Unfinished:
-    """Anyone may read. Only the holder of the run folder's lock may write."""
+    """A run folder's unfinished samples. Anyone may read, and only the holder of its lock may write."""
 
     def __init__(self, run_folder: Path) -> None:
         self.journal_folder = run_folder / JOURNAL
@@ -58,9 +58,8 @@ class Unfinished:
         try:
             found = {log.id: log for log in parse_logs(state.other_logs)}
             journal = Journal(self.journal_folder)
-            for prompt in range(
-                state.prompts + 2
-            ):  # a full disk may have kept the last state from being saved
+            # One prompt further, since a full disk may have kept the last state from being saved.
+            for prompt in range(state.prompts + 2):
                 for check in count():
                     key = log_key(state.record, prompt, check or None)
                     log = journal.read(key)

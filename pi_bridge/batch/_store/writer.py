@@ -174,7 +174,7 @@ class RunWriter:
             self.unfinished.forget(key)
 
     def _open_manifest(self, ours: Manifest) -> None:
-        """What describes the results changes only when this command adds one."""
+        """Write ``run.json`` for this command. What describes the results changes only once it adds one."""
         if not self.progress.done:
             self._with_a_result = evolve(ours, started_at=timestamp())
             self._write_manifest(self._with_a_result)

@@ -31,7 +31,7 @@ def with_result(state: SampleState, result: RunResult[Any], ending: str) -> Samp
 
 
 def next_attempt(state: SampleState, score: Score) -> SampleState:
-    """The agent goes on in its conversation, and is told why it failed."""
+    """Return the state in which the agent goes on in its conversation, and is told why it failed."""
     earlier = Scoring(
         passed=score.passed,
         score=score.score,
@@ -53,7 +53,7 @@ def next_attempt(state: SampleState, score: Score) -> SampleState:
 
 
 def next_step(state: SampleState, score: Score) -> SampleState:
-    """A new agent goes on in the same environment."""
+    """Return the state in which a new agent takes the next step, in the same environment."""
     return evolve(
         state,
         phase=Phase.NEW,
@@ -68,7 +68,7 @@ def next_step(state: SampleState, score: Score) -> SampleState:
 
 def of_step(state: SampleState, logs: Mapping[str, TaskLog], *, before: str | None = None) -> list[TaskLog]:
     """The logs of the current step's attempts, or of those before the current one, which has this key."""
-    number = state.attempt - (before is not None)
+    number = state.attempt if before is None else state.attempt - 1
     found = [log for key, log in logs.items() if key != before]
     return found[-number:] if number else []
 
@@ -82,9 +82,11 @@ def limits_left(limits: Limits, used: Sequence[Used]) -> Limits | None:
         "cost": usage.cost or 0,
         "seconds": sum(each.seconds for each in used),
     }
-    left = {
-        name: limit - amount for name, amount in spent.items() if (limit := getattr(limits, name)) is not None
-    }
+    left = {}
+    for name, amount in spent.items():
+        limit = getattr(limits, name)
+        if limit is not None:
+            left[name] = limit - amount
     return evolve(limits, **left) if all(amount > 1e-9 for amount in left.values()) else None
 
 

@@ -65,7 +65,7 @@ class FilePatch:
         return {"new": "added", "deleted": "deleted"}.get(second_line.partition(" file mode")[0], "changed")
 
     def lines(self) -> list[str]:
-        """From the first hunk on. A binary file has none."""
+        """Return its lines from the first hunk on. A binary file has none."""
         _, start, rest = self.text.partition("\n@@ ")
         return [line for line in (start[1:] + rest).split("\n") if line and line[0] != "\\"]
 

@@ -129,7 +129,7 @@ class DiskUse:
             env._on_full_disk(None)
 
     async def begin(self) -> None:
-        """From now on, what is written in the environment is the agent's."""
+        """Count what is written in the environment from now on as the agent's."""
         self._began = time.time()
         with suppress(OSError):
             disk = shutil.disk_usage(self._mount)
@@ -167,7 +167,7 @@ class DiskUse:
             raise error
 
     async def _measure_in_time(self) -> None:
-        """An agent that learns of a full disk may remove its files with its next command."""
+        """Measure at once, since an agent that learns of a full disk may remove its files next."""
         if not _measuring.get() and self._written < self._enough_to_blame:
             await self.measure()
 

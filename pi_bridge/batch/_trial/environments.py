@@ -86,18 +86,18 @@ class Environments:
         )
 
     def containers(self, *, from_files: bool = False) -> list[Container]:
-        """Those that a sample opens, or that grade its stored files."""
+        """Return the containers that a sample opens, or that score its stored files."""
         sandboxes = [*([] if from_files else [self._options["sandbox"]]), *self.task.other_containers()]
         return [overridden(each, self._config) for each in sandboxes if isinstance(each, Container)]
 
     @property
     def command(self) -> str | None:
-        """The one that a set-up or a check is waiting for."""
+        """The command that a set-up or a check is waiting for."""
         return next((command for env in reversed(self._opened) for command in env.commands), None)
 
     @property
     def resources(self) -> list[Resources]:
-        """Those of each container that has been opened."""
+        """The resources of each container that has been opened."""
         return [env.resources for env in self._opened if env.resources]
 
     @asynccontextmanager
@@ -173,8 +173,10 @@ class Environments:
         beyond = [] if replayable else ["its environment cannot be made again"]
         try:
             diff = await env.diff()
-            if replayable and not self.apart and (paths := await env.left_out()):
-                beyond = [f"the diff leaves out: {', '.join(paths[:3])}{', ...' * (len(paths) > 3)}"]
+            paths = await env.left_out() if replayable and not self.apart else []
+            if paths:
+                more = ", ..." if len(paths) > 3 else ""
+                beyond = [f"the diff leaves out: {', '.join(paths[:3])}{more}"]
         except WorkspaceError as error:
             if disk:
                 await disk.raise_unless_agents_doing(error)

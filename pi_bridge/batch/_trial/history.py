@@ -60,7 +60,7 @@ done
 
 
 async def prune_history(env: AsyncEnvironment) -> None:
-    """Do this to the repository that holds the working folder, and to those in it."""
+    """Remove what lies beyond `HEAD` from the repository of the working folder, and from those in it."""
     script = f"folder={shlex.quote(str(env.cwd))}{_SCRIPT}"
     ran = await env.exec(script, timeout=SETUP_SECONDS, cwd="/", user="0")
     if ran.exit_code != 0:

@@ -30,7 +30,7 @@ class Masking:
         self._of_environments: list[Masks] = []
 
     def follow(self, env: AsyncEnvironment) -> None:
-        """An environment learns more as it goes: from its set-up's files, and from its agents' keys."""
+        """Use an environment's secrets too, which grow with its set-up's files and its agents' keys."""
         self._of_environments.append(env._known_secrets)
 
     def hide(self, value: T) -> T:
@@ -48,6 +48,7 @@ class Masking:
         return self.noted(evolve(record, masked=[]), [record.text, record.output, diff]), diff
 
     def noted(self, record: Record, work: object) -> Record:
+        """Add to a record the masks that stand in this work."""
         used = self._masks().used_in(work) if self._on else []
         return evolve(record, masked=sorted({*record.masked, *used}))
 

@@ -126,7 +126,7 @@ class Replayer:
         self.server = ScriptedModel(self._answer, api_format="anthropic")
 
     async def play(self, work: RecordedWork, env: AsyncEnvironment) -> None:
-        """Raises `UnscoredError` if the calls do not end as they did."""
+        """Run the recorded calls again. Raises `UnscoredError` if they do not end as they did."""
         key = uuid.uuid4().hex
         tools = [name for name in BUILTIN_TOOLS if work.offered is None or name in work.offered]
         self._playing[key] = work

@@ -164,7 +164,7 @@ class SampleRun:
         )
 
     def _disk_is_full(self) -> bool:
-        """A container's disk is known only as of its last command."""
+        """Whether a disk is full. That of a container is known only as of its last command."""
         seen = [each.disk_full_at for each in self.environments.resources if each.disk_full_at]
         return any(time.monotonic() - at < _STILL_FULL_SECONDS for at in seen) or self.shared.disk.is_full()
 
@@ -187,7 +187,10 @@ class SampleRun:
 
 
 def _with_resources(record: Record, used: list[Resources]) -> Record:
-    """A test script may hide a kill for memory, which would then look like any other failure."""
+    """Add the containers' memory ceiling to a record, and a warning for each kill for memory.
+
+    A test script may hide a kill for memory, which would then look like any other failure.
+    """
     kills = [
         f"A process in its container was killed for lack of memory, at {each.memory / 2**20:,.0f} MiB: "
         f"{'the ceiling that protects the machine' if each.is_ceiling else 'its limit'}. "

@@ -1,4 +1,4 @@
-"""Grades work, by the rule for what counts: it gets a verdict, unless the fault is shown to be another's.
+"""Scores work, by the rule for what counts: it gets a verdict, unless the fault is shown to be another's.
 
 A check that gives no verdict is tried once more. Then a control decides: the same check on the reference,
 or on untouched files. If the control gets a verdict, the work broke the check and has failed.
@@ -56,7 +56,7 @@ class Submission:
 
 
 async def score_work(run: SampleRun, submission: Submission, env: AsyncEnvironment | None) -> Score:
-    """Grade work in the environment that holds it, or else in a fresh one with its diff.
+    """Score work in the environment that holds it, or else in a fresh one with its diff.
 
     Raises:
         UnscoredError: The check is broken, or the judge gave no verdict.
@@ -82,7 +82,7 @@ async def score_work(run: SampleRun, submission: Submission, env: AsyncEnvironme
 
 
 async def score_solution(run: SampleRun, *, reference: bool) -> Score:
-    """Grade a task's reference solution, or the files that an agent would start from."""
+    """Score a task's reference solution, or the files that an agent would start from."""
     scores = []
     async with run.environments.prepared() as env:
         for number, step in enumerate(run.steps):
@@ -104,7 +104,7 @@ async def score_solution(run: SampleRun, *, reference: bool) -> Score:
 
 
 async def score_stored(run: SampleRun, record: Record, artefacts: Artefacts, files: Path) -> Score:
-    """Grade work that a run folder holds: from its diff, or from the `files` of its earlier score."""
+    """Score work that a run folder holds: from its diff, or from the `files` of its earlier score."""
     _take_over(run, record, artefacts)
     await run.enter("check")
     submission = Submission(record=record, artefacts=artefacts, is_whole=True)
@@ -147,11 +147,13 @@ async def score_replayed(run: SampleRun, record: Record, artefacts: Artefacts, r
 
 
 def _take_over(run: SampleRun, record: Record, artefacts: Artefacts) -> None:
+    """Make a stored record the sample's own, without what its last scoring added."""
     fresh = evolve(record, warnings=[], check_seconds=0, rollout=run.state.record.rollout)
     run.state = evolve(run.state, record=fresh, artefacts=artefacts)
 
 
 async def _check_twice(run: SampleRun, submission: Submission, env: AsyncEnvironment | None) -> list[Score]:
+    """Run the checks, and once more if they give no verdict."""
     with suppress(*_NO_VERDICT):
         return await _check(run, submission, env)
     if submission.is_whole:  # away from whatever the first try has left
@@ -172,7 +174,7 @@ async def _check(run: SampleRun, submission: Submission, env: AsyncEnvironment |
 
 
 async def _ask_control(run: SampleRun, submission: Submission, error: Exception) -> Score:
-    """The grade of work on which the check gives no verdict, if it gives one without that work."""
+    """Fail work on which the check gives no verdict, if it gives one without that work. Else raise."""
     broken = UnscoredError(CHECK_BROKEN, str(error), keep=True)
     if (isinstance(error, ExecError) and not error.missing_folder) or not run.environments.independent:
         raise broken
@@ -223,10 +225,8 @@ async def _control(run: SampleRun, step: int) -> AsyncIterator[tuple[Submission,
             with setting_up():
                 await each.begin(env)
             if run.task.has_reference:
-                with (
-                    suppress(SetupFailed),
-                    setting_up(),
-                ):  # what it has done is still none of the agent's work
+                # Even a reference that fails leaves files without the agent's work, as a control needs.
+                with suppress(SetupFailed), setting_up():
                     answer = await each.reference(env)
         diff, _ = await run.environments.take_diff(env)
         record = evolve(run.job.new_record(), text=answer or "", stop_reason="stop")

@@ -79,7 +79,10 @@ class SetUps:
                 self._keep_or_drop(key)
 
     def _keep_or_drop(self, key: tuple[str, str]) -> None:
-        """A batch goes round its tasks, so the one that has just run is the last to be needed again."""
+        """Keep a set-up that no sample is using, if more are to come and there is room.
+
+        A batch goes round its tasks, so the one that has just run is the last to be needed again.
+        """
         set_up = self._known[key]
         if set_up.size and set_up.expects_more and self._idle_bytes + set_up.size <= self._room():
             self._idle_bytes += set_up.size

@@ -25,7 +25,7 @@ _CHECKSUM = re.compile(r"^(\d+ \d+) (/.*)$", re.M)
 
 
 async def look_at(env: AsyncEnvironment, task: BatchTask) -> Look | None:
-    """Return `None` if the environment is in no state to say."""
+    """Take the checksums of the files that bear on the tests, or `None` if the environment cannot say."""
     output = await _run(env, "look.sh", [path for path in task.verifier_paths if path.startswith("/")])
     if output is None:
         return None

@@ -191,12 +191,15 @@ class Trial:
         await self._run_agent(env)
         await self._run.enter("check")
         log = self._run.agents.logs.get(self._state.agent_key)
-        if earlier and log:
-            self._processes_lost |= log.lost_processes or (earlier.finished and earlier.left_processes)
+        # After a stop, the processes that the agent had left running are gone.
+        if earlier and log and (log.lost_processes or (earlier.finished and earlier.left_processes)):
+            self._processes_lost = True
         left_processes = self._state.left_processes or self._processes_lost or not log or log.left_processes
         diff, beyond = await self._environments.take_diff(env, self._disk)
         tampered = await self._tampering(env, diff)
-        notes = [*beyond, *["it has processes running"] * (left_processes and not self._environments.apart)]
+        notes = list(beyond)
+        if left_processes and not self._environments.apart:
+            notes.append("it has processes running")
         record = evolve(self._state.record, beyond_diff="; ".join(notes) or None, tampering=tampered)
         record, diff = self._run.masking.in_work(record, diff)
         self._run.state = evolve(
@@ -230,7 +233,10 @@ class Trial:
             "limits": self._limits_left(before=key),
             "output": self._config.options["output"],
         }
-        options |= {name: value for name in ("provider", "model") if (value := getattr(job, name))}
+        if job.provider:
+            options["provider"] = job.provider
+        if job.model:
+            options["model"] = job.model
         seed = state.record.seed
         if seed is not None:
             model = options.get("model") or self._config.model
@@ -297,7 +303,7 @@ class Trial:
         return is_wanted and state.record.stop_reason in outcomes.CAN_GO_ON and bool(self._limits_left())
 
     def _can_try_again(self) -> bool:
-        """An agent never goes on in files that a check has touched."""
+        """Whether an attempt is left, and its agent would get files that no check has touched."""
         return self._has_attempt_left() and (self._state.files_saved or not self._checks_in_place)
 
     def _has_next_step(self, score: Score) -> bool:

@@ -32,7 +32,7 @@ def state_of(places: Iterable[Path]) -> dict[str, int]:
 
 
 class Installs:
-    """`layers` maps folders inside to the folders on the host that hold what was written there."""
+    """What has been written to `layers`, which map folders inside to those on the host that take it."""
 
     def __init__(self, layers: Mapping[Path, Path], baseline: Path) -> None:
         self._layers, self._baseline = layers, baseline
@@ -48,7 +48,7 @@ class Installs:
         return sorted({os.fsdecode(path) for path, _ in before.items() ^ set(self._list())})
 
     def _list(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
-        """An overlay notes a removal as a file too."""
+        """Yield each written file's path inside, size and time. An overlay notes a removal as a file too."""
         for inside, layer in self._layers.items():
             if layer.is_symlink():  # the agent's link
                 continue

@@ -77,7 +77,10 @@ def _choose(system: Path | None, home: Path) -> Path:
 
 
 def _private_copy(home: Path) -> Path:
-    """It may be older than 0.12. `View` leaves no link on the way to a mount point, which those follow."""
+    """Install bwrap from conda-forge, and try it out.
+
+    It may be older than 0.12. `View` leaves no link on the way to a mount point, which those follow.
+    """
     folder = conda_folder(home, "bubblewrap")
     ensure_programs(folder, ["bwrap"], [f"bubblewrap >={_FIRST_WITH_OVERLAYS}"], "bubblewrap", _INSTALL)
     program = folder / "bin" / "bwrap"
@@ -86,7 +89,7 @@ def _private_copy(home: Path) -> Path:
 
 
 def _refuse_without_namespaces() -> None:
-    """This saves a download that would be of no use."""
+    """Raise if namespaces are refused, which saves a download that would be of no use."""
     unshare = which("unshare")
     if unshare:
         done = subprocess.run(

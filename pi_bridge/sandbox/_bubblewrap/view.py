@@ -110,7 +110,7 @@ class View:
         return ["--tmpfs"] if os.path.isdir(self._on_host(path)) else ["--ro-bind", os.devnull]
 
     def _clear_way_to(self, path: Path) -> None:
-        """Before 0.12, bwrap follows a link on the way to a mount point, even out of the sandbox.
+        """Remove the links on the way to a mount point, which bwrap before 0.12 follows out of the sandbox.
 
         An agent can leave such a link before a pause. None of its processes runs now, to put it back.
         """
@@ -127,7 +127,7 @@ class View:
                 step.unlink()
 
     def _show_programs(self, visible: Visible, context: Context, overlays: bool) -> None:
-        """An install succeeds where it would outside, in an overlay."""
+        """Show the toolchains, in an overlay where an install would succeed outside."""
         above_mounts = _above_mounts(Path("/proc/self/mounts").read_bytes())
         routes = {path: visible.route(path) for path in (*visible.toolchains, *visible.files)}
         for path, route in sorted(routes.items(), key=lambda item: item[1].real.parts):
@@ -160,7 +160,8 @@ class View:
             self._show(path, "write")
         rule: Rule = "read" if self._cwd in map(resolved, options.read) else "write"
         self._show(context.cwd, rule)
-        if not context.fresh and (repository := repository_of_worktree(self._cwd)):
+        repository = None if context.fresh else repository_of_worktree(self._cwd)
+        if repository:
             self._rules.setdefault(repository, rule)
 
     def _place_copy(self, context: Context) -> Path | None:
@@ -181,7 +182,7 @@ class View:
         return place
 
     def _hide(self, given: Path, original: Path | None) -> None:
-        """What is hidden of an original is hidden of its copy, at both of the copy's paths."""
+        """Hide a path. What is hidden of an original is hidden of its copy, at both of the copy's paths."""
         path = resolved(self._cwd / given)
         if path == self._cwd:
             raise SetupError(
@@ -199,7 +200,7 @@ class View:
                 self._rules[each] = "hide"
 
     def _replace_settings(self, settings: Mapping[Path, bytes]) -> None:
-        """Settings that come into sight with a system or a toolchain are shown without their credentials."""
+        """Show the settings that come into sight with a system or a toolchain without their credentials."""
         for path, content in settings.items():
             route = self._system_route(path)
             real = route.real
@@ -212,7 +213,7 @@ class View:
             self._add(route, "read")
 
     def _hide_private_places(self) -> None:
-        """These stay out of sight even when a folder above them is shown."""
+        """Hide the places that stay out of sight even when a folder above them is shown."""
         secrets = root_only_settings() if os.geteuid() == 0 else ()
         for path in (*_PRIVATE, find_home(), self._temp):
             self._rules[self._system_route(path).real] = "hide"
@@ -236,7 +237,10 @@ class View:
         self._add(trace(path), rule)
 
     def _show_interpreter(self, venv: Path) -> None:
-        """A virtual environment only links to its Python, which pyenv and uv keep in the home folder."""
+        """Show the Python of a virtual environment.
+
+        A virtual environment only links to its Python, which pyenv and uv keep in the home folder.
+        """
         python = venv / "bin" / "python"
         if not (os.path.isfile(venv / "pyvenv.cfg") and os.path.isfile(python)):
             return
@@ -255,12 +259,15 @@ class View:
         self._links.update(route.links)
 
     def _seal_above(self, cwd: Path) -> None:
-        """A write beside the working folder should fail, not land in a private folder and vanish."""
+        """Make a write beside the working folder fail, or it would land in a private folder and vanish."""
         if self._rule_above(cwd) in ("tmp", "home"):
             self._rules.setdefault(cwd.parent, "hide")
 
     def _pins(self) -> dict[Path, Rule]:
-        """Mount points cannot be renamed, so no agent moves a file out from under a later session's rule."""
+        """Return rules that make a mount point of each writable folder above a protected path.
+
+        Mount points cannot be renamed, so no agent moves a file out from under a later session's rule.
+        """
         tops = [path for path, rule in self._rules.items() if rule == "write"]
         guarded = (
             path
@@ -301,7 +308,8 @@ class View:
 
 def _copy_has(context: Context, path: Path) -> bool:
     """Whether this is a part of the original that came along. A mount point of earlier is only empty."""
-    if not context.original or not path.is_relative_to(original := resolved(context.original)):
+    original = resolved(context.original) if context.original else None
+    if not original or not path.is_relative_to(original):
         return False
     copied = context.cwd / path.relative_to(original)
     return any(copied.iterdir()) if copied.is_dir() else os.path.lexists(copied)

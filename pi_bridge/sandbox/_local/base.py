@@ -94,7 +94,7 @@ class LocalSandbox(Sandbox):
 
 @functools.cache
 def _probe_once(kind: type[LocalSandbox], path: str) -> None:
-    """A pass holds for as long as `path`, where programs are looked for, stays the same."""
+    """Try a kind out. A pass holds for as long as `path`, where programs are looked for, is the same."""
     kind._probe()
 
 

@@ -47,7 +47,7 @@ _GIT_IDENTITY = re.compile(r"^\[user\]\s*\n((?:[ \t]*[^[\s].*\n?)*)", re.MULTILI
 
 
 def mirror_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that name a mirror or the certificates to trust."""
+    """Return the variables that name a mirror or the certificates to trust, without credentials."""
     return {
         name: _URL_CREDENTIALS.sub("", value)
         for name, value in variables.items()

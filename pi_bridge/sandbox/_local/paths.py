@@ -94,7 +94,10 @@ def parents(path: Path) -> tuple[Path, ...]:
 
 @functools.cache
 def root_only_settings() -> tuple[Path, ...]:
-    """Root owns /etc/shadow and the host's private keys, so it needs no capability to read them."""
+    """Return the paths under /etc that other users cannot read.
+
+    Root owns /etc/shadow and the host's private keys, so it needs no capability to read them.
+    """
     found = []
     for folder, folders, files in os.walk("/etc"):
         for name in (*folders, *files):

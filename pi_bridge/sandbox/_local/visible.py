@@ -19,7 +19,7 @@ _Stamp = tuple[int, int, int, int] | None
 
 @attrs.frozen(kw_only=True)
 class Visible:
-    """Its paths exist, and may lead through links."""
+    """What a confined agent is shown of this machine. The paths exist, and may lead through links."""
 
     toolchains: tuple[Path, ...]
     """The folders that the programs on PATH need, and into which they install."""

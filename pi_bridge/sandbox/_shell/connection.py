@@ -26,7 +26,8 @@ async def receive(reader: io.FileIO) -> bytes:
     with suppress(trio.ClosedResourceError, OSError):
         while not reader.closed:
             await trio.lowlevel.wait_readable(reader)
-            if not reader.closed and (data := reader.read(_READ_BYTES)) is not None:
+            data = None if reader.closed else reader.read(_READ_BYTES)
+            if data is not None:
                 return data
     return b""
 
@@ -98,10 +99,14 @@ class ShellConnection:
         return await receive(self._reader)
 
     async def send(self, data: bytes) -> None:
-        """A broken pipe is no error here: whoever reads next finds the end."""
+        """Write all of the data. A broken pipe is no error here: whoever reads next finds the end."""
         unsent = memoryview(data)
         with suppress(trio.ClosedResourceError, OSError):
-            while not self._writer.closed and (unsent := unsent[self._writer.write(unsent) or 0 :]):
+            while not self._writer.closed:
+                written = self._writer.write(unsent) or 0  # a full pipe gives None
+                unsent = unsent[written:]
+                if not unsent:
+                    return
                 await trio.lowlevel.wait_writable(self._writer)
 
     def hang_up(self) -> None:

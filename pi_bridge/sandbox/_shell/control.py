@@ -43,7 +43,7 @@ class ControlledBackend(Backend):
         """A new shell that may kill every process. The end of its input must end them all."""
 
     async def open_control(self) -> Shell:
-        """Called when the control shell is first needed, and again if it has ended."""
+        """Start the control shell: when it is first needed, and again if it has ended."""
         return await self._greeted(self.connect_control)
 
     async def control(self) -> Shell:
@@ -74,6 +74,7 @@ class ControlledBackend(Backend):
         await self.ask("pb_sweep")
 
     async def _greeted(self, connect: Callable[[], Awaitable[ShellConnection]]) -> Shell:
+        """Connect, and return the shell once it has answered. A failure is tried again after each pause."""
         pauses = list(self.retry_pauses)
         while True:
             if self._stopped:

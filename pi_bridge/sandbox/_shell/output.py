@@ -50,7 +50,10 @@ async def relay(reader: io.FileIO, output: Output, wait: Callable[[], Awaitable[
 
 
 class OutputPipes:
-    """Those of ended jobs. A process that still prints would block on a full pipe, or die of a closed one."""
+    """Keeps reading the pipes of ended jobs.
+
+    Those of ended jobs. A process that still prints would block on a full pipe, or die of a closed one.
+    """
 
     def __init__(self, spawn: Callable[[Callable[[], Awaitable[object]]], None]) -> None:
         self._spawn = spawn

@@ -57,7 +57,10 @@ class Shell:
             return await self._field()
 
     async def start(self, script: str, input_bytes: int, *, is_command: bool) -> None:
-        """Only a command can leave a process that holds its output, and so needs a pipe of its own."""
+        """Start a script, and wait until its process id is known.
+
+        Only a command can leave a process that holds its output, and so needs a pipe of its own.
+        """
         name = self._renew_token()
         run = f"pb_run {name} {quote(script)} {input_bytes}{' | cat' if is_command else ''}"
         await self.connection.send(os.fsencode(f"{run}; printf '~%sready~%s' {name} {name}\n"))
@@ -94,7 +97,7 @@ class Shell:
             await self.connection.send(chunk)
 
     def _renew_token(self) -> str:
-        """The shell is given it in two halves, so that no command sees it whole."""
+        """Make a new token, and return it without its `~`. The shell joins the two, so no command sees it."""
         name = os.urandom(12).hex()
         self._token = f"~{name}".encode()
         return name
@@ -119,6 +122,7 @@ class Shell:
             end = self._unread.find(token)
             found = end >= 0
             if not found:
+                # Hold back an ending that may be the start of the token.
                 end = self._unread.rfind(token[:1], -len(token))
                 if end < 0 or not token.startswith(self._unread[end:]):
                     end = len(self._unread)

@@ -32,7 +32,10 @@ def fingerprint(task: Task[Any], settings: Settings) -> dict[str, str]:
 
 
 def _shapes_files(field: "attrs.Attribute[Any]", value: object) -> bool:
-    """An empty `exclude` is left out, as the journals that were written before it existed have none."""
+    """Whether a field of a workspace counts in the fingerprint.
+
+    An empty `exclude` is left out, as the journals that were written before it existed have none.
+    """
     return field.name != "keep" and (field.name != "exclude" or bool(value))
 
 

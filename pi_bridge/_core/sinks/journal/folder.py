@@ -28,7 +28,7 @@ class JournalManifest(msgspec.Struct):
 
 
 class JournalFolder:
-    """Reads need no lock, since a log only grows by whole lines."""
+    """A journal's folder. Reading it needs no lock, since a log only grows by whole lines."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

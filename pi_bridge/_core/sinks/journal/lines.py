@@ -93,7 +93,7 @@ class End(_Line):
     history: GitHistory | None = None
     """What makes a branch of `diff`."""
     masks: list[str] = msgspec.field(default_factory=list)
-    """Those that stand for secrets in `diff`."""
+    """The masks that stand for secrets in `diff`."""
 
 
 class Begin(_Line):

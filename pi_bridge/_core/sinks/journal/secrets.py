@@ -27,7 +27,7 @@ def masked(line: lines.Line, masks: Masks) -> lines.Line:
 
 
 def _masked_entry(entry: Entry, masks: Masks) -> Entry:
-    """An entry, a message in one, or a block of that."""
+    """Mask the free text of an entry, of a message in one, or of a block of that."""
     if entry.get("role") == "toolResult":
         return entry
     changed = {key: masks.hide(entry[key]) for key in _FREE_TEXT if key in entry}

@@ -112,7 +112,8 @@ class SessionLog:
                     if error:
                         raise JournalError(f"Cannot write the journal {log.path}: {error.strerror}.")
                     del log.unwritten[: len(chunks)]
-                if to_disk and (lock := self._lock):
+                lock = self._lock
+                if to_disk and lock:
                     with suppress(OSError):  # some file systems cannot
                         await off_loop(lambda: os.fsync(lock))
 
@@ -142,7 +143,7 @@ def environment_key(header: lines.Header) -> str:
 
 
 def cost_of_sessions(folder: JournalFolder) -> float:
-    """US dollars. Of a session that was put away, only the last line is read."""
+    """Add up the kept sessions' dollars. Of one that was closed, only the last line is read."""
     total = 0.0
     for path in folder.logs(SESSIONS):
         try:
@@ -153,6 +154,7 @@ def cost_of_sessions(folder: JournalFolder) -> float:
 
 
 def _cost_of(path: Path) -> float:
+    # If the last line is torn or longer than the tail, the whole log is read.
     with suppress(ValueError), path.open("rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
         *_, last = file.readlines()

@@ -116,7 +116,8 @@ def _apply(state: TaskState, line: lines.Line) -> None:
     attempt.seconds = line.seconds
     match line:
         case lines.Resume():
-            attempt.lost_processes |= attempt.left_processes
+            if attempt.left_processes:
+                attempt.lost_processes = True
             attempt.orphans, attempt.subagents = attempt.orphans | attempt.subagents, {}
             attempt.entries[line.kept :] = line.entries
             attempt.interruptions.append(state.updated_at)

@@ -29,7 +29,7 @@ class TaskWriter:
         self.masks: Masks | None = None
         self.ends_at_once = False
         """Whether the final answer reaches the disk only together with the end of the task."""
-        self.on_turn_stored: Callable[[int], object] = int
+        self.on_turn_stored: Callable[[int], object] = lambda turns: None
         """Called with the number of turns, before the tools of the last one run."""
         self._journal, self._fingerprint, self._subagent = journal, fingerprint, subagent
         self._flush_parent: Callable[[], Awaitable[None]] | None = None
@@ -39,7 +39,7 @@ class TaskWriter:
         self._log: LogFile | None = None
         self._run = self._open_calls = 0
         self.started = self._interrupted = self._cut = False
-        self._clock: Callable[[], float] = float
+        self._clock: Callable[[], float] = lambda: 0.0
 
     async def open(self, key: lines.Key, stream: records.RecordStream, clock: Callable[[], float]) -> None:
         """Read what is known of the task, and follow its run. Call `close` even if this fails."""
@@ -95,9 +95,13 @@ class TaskWriter:
             )
 
     def _receive(self, record: records.RunRecord) -> None:
-        if self._log and (line := self._line_for(record)):
+        if not self._log:
+            return
+        line = self._line_for(record)
+        if line:
             self._add(line)
-            self._log.held |= self.ends_at_once and _is_final_answer(line)
+            if self.ends_at_once and _is_final_answer(line):
+                self._log.held = True
 
     def _add(self, line: lines.Line) -> None:
         assert self._log
@@ -125,7 +129,8 @@ class TaskWriter:
                 return None
             case records.EntryAdded() if self._keeps(event.entry):
                 message = event.entry.get("message", {})
-                self._turns += message.get("role") == "assistant" and is_whole(message)
+                if message.get("role") == "assistant" and is_whole(message):
+                    self._turns += 1
                 return lines.Message(event.entry)
             case records.StepChanged():
                 return lines.Step(event.step)
@@ -152,9 +157,10 @@ class TaskWriter:
         return lines.Resume(kept, list(entries[kept:]), boot_id())
 
     def _keeps(self, entry: Entry) -> bool:
-        """Each entry follows the last, so after one is left out, all are."""
+        """Whether an entry goes into the log. Each follows the last, so after one is left out, all are."""
         message = entry.get("message", {})
-        self._cut |= self._interrupted and (message.get("role") == "toolResult" or not is_whole(message))
+        if self._interrupted and (message.get("role") == "toolResult" or not is_whole(message)):
+            self._cut = True
         return not self._cut
 
 

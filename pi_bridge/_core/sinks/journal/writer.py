@@ -65,7 +65,7 @@ class LogFile:
 class JournalWriter:
     folder: JournalFolder
     identity: str
-    """It stays when the folder is moved, and differs in a copy."""
+    """An id of the journal, which stays when the folder is moved and differs in a copy."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -125,7 +125,8 @@ class JournalWriter:
 
     def close_log(self, key: Key, *, paused: bool) -> None:
         del self._logs[key]
-        self._paused |= paused
+        if paused:
+            self._paused = True
 
     async def close(self) -> None:
         if not self._lock:
