@@ -20,8 +20,11 @@ def run(out):
 
 
 @pytest.fixture(autouse=True)
-def without_paused_environments(tmp_path):
-    """Paused workspaces lie outside the run folder, so they would outlast the test."""
+def without_paused_environments(tmp_path, monkeypatch):
+    """Paused workspaces lie outside the run folder, so they would outlast the test.
+
+    `monkeypatch` then ends later, so that the tests' engine is asked to remove them, and not the user's.
+    """
     yield
     for folder in tmp_path.glob("*/unfinished"):
         unfinished = Unfinished(folder.parent)

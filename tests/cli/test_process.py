@@ -4,6 +4,7 @@ import os
 import pty
 import random
 import signal
+import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pi_bridge.cli import main
-from pi_bridge.testing import Reply
+from pi_bridge.testing import Fault, Reply
 from tests.batch.support import count_lines, lines, numbered, run_the_prompt
 from tests.support import Sleepers, wait_until
 
@@ -49,10 +50,14 @@ def test_under_nohup_a_hang_up_is_ignored(scripted, command, start):
 
 
 def test_killed_at_random_moments_each_task_is_recorded_once(scripted, command, start):
-    server, moments = scripted(lambda _: Reply("Done.", delay=0.1)), random.Random(5)
+    def answer(_):  # a program that is killed late must still leave tasks for the next
+        return Reply("Done.", delay=0.1) if answers.acquire(blocking=False) else Fault.stall()
+
+    server, moments, answers = scripted(answer), random.Random(5), threading.Semaphore(0)
     arguments = command(numbered(20, check="true"), server, "--sessions-per-worker", "3")
     for _ in range(3):
         recorded = count_lines(RESULTS)
+        answers.release(5)
         process = start(arguments)
         wait_until(lambda recorded=recorded: count_lines(RESULTS) > recorded)
         time.sleep(moments.uniform(0, 0.1))
@@ -62,6 +67,7 @@ def test_killed_at_random_moments_each_task_is_recorded_once(scripted, command, 
             file.write('{"id": "t19", "sample": 0, "pas')
     finished = {line.split('"')[3] for line in RESULTS.read_text().splitlines()[:-1]}
     server.requests.clear()
+    answers.release(100)
     assert main(arguments) == 0
     assert Counter(line["id"] for line in lines(RESULTS)) == Counter(row["id"] for row in numbered(20))
     assert finished.isdisjoint(request.prompt.replace("Task ", "t") for request in server.requests)

@@ -165,14 +165,14 @@ def test_a_failure_stops_the_agent_and_ends_what_ran(pool, log):
 
 def test_one_that_has_died_and_only_gives_an_exit_code_stops_the_agent(pool, log):
     def exec(self, handle, command):
-        return (125, "no such pod") if sign.exists() else Minimal.exec(self, handle, command)
+        if not sign.exists():
+            return Minimal.exec(self, handle, command)
+        noticed.touch()
+        return 125, "no such pod"
 
-    sign = log.with_name("dead")
-    result = pool.run(
-        Task(
-            order("bash", command=f"touch {sign}; sleep 1.5"), sandbox=variant(log, exec=exec), tools=["bash"]
-        )
-    )
+    sign, noticed = log.with_name("dead"), log.with_name("noticed")
+    prompt = order("bash", command=f"touch {sign}; until test -f {noticed}; do sleep 0.05; done")
+    result = pool.run(Task(prompt, sandbox=variant(log, exec=exec), tools=["bash"]))
     assert (result.stop_reason, result.turns) == ("error", 1)
     assert "no such pod" in result.error
 
