@@ -11,12 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.figures import Figure, take_turns
+from harness.figures import BRIDGE, Figure, take_turns
 
 from pi_bridge import PiPool, Task, Workspace
 from pi_bridge.testing import Request, ScriptedModel
 
-PLAIN, FIRST, FURTHER = "cp -a", "a pool's first task", "a further task"
+PLAIN = "cp -a"
 
 
 def make_project(root: Path, files: int) -> None:
@@ -54,24 +54,27 @@ def main() -> int:
 
     def in_a_new_pool() -> float:
         with PiPool(server.provider, server.model, workers=1) as pool:
+            assert pool.run(Task("Go.", workspace=Workspace())).ok  # a worker's start is not the subject
             return first_request(pool)
 
     with tempfile.TemporaryDirectory() as folder, ScriptedModel(answer) as server:
         source = Path(folder, "project")
         make_project(source, options.files)
         time.sleep(3)  # files that were just written are not handed on
+        plain = {PLAIN: lambda: copy_plainly(source)}
+        first = take_turns({BRIDGE: in_a_new_pool, **plain}, options.rounds)
         with PiPool(server.provider, server.model, workers=1) as pool:
-            contenders = {
-                FIRST: in_a_new_pool,
-                FURTHER: lambda: first_request(pool),
-                PLAIN: lambda: copy_plainly(source),
-            }
-            samples = take_turns(contenders, options.rounds)
-    figure = Figure(f"Time to the first request with {options.files:,} ignored files", "seconds", samples)
-    for name in (FIRST, FURTHER):
-        figure.aim(name, PLAIN, "at most", 0.2)
-    print(figure)
-    return int(not all(target.met for target in figure.targets))
+            further = take_turns({BRIDGE: lambda: first_request(pool), **plain}, options.rounds)
+    figures = [
+        Figure(
+            f"Time to the first request of {task}, with {options.files:,} ignored files", "seconds", samples
+        )
+        for task, samples in (("a pool's first task", first), ("each further task", further))
+    ]
+    for figure in figures:
+        figure.aim(BRIDGE, PLAIN, "at most", 0.2)
+    print(*figures, sep="\n\n")
+    return int(not all(target.met for figure in figures for target in figure.targets))
 
 
 if __name__ == "__main__":
