@@ -255,6 +255,8 @@ class LiveEnvironment:
         if workspace:
             own_folder = self._kept.folder if self._kept else self._folder
             parent = None if workspace.keep else own_folder
+            if self._kept and self._spares and workspace.dir:
+                self._scratch.make_folder()  # spares wait there
             self._copy = await off_loop(partial(create, workspace, parent, self._spares))
         cwd = self._copy.path if self._copy else self.spec.cwd
         await self._start(cwd, place_of(workspace) if workspace else cwd)
@@ -374,10 +376,10 @@ class LiveEnvironment:
     def _spares(self) -> Spares | None:
         """The pool's spare files, if this environment may take and leave some.
 
-        Only a copy in the pool's folder hands files on, and only where no process can outlive it.
+        A copy hands files on only if it is removed, and only where no process can outlive it.
         """
-        is_passing = self.spec.workspace and not self.spec.workspace.keep and not self._kept
-        return self._scratch.spares if is_passing and isinstance(self.sandbox, Bubblewrap) else None
+        is_removed = self.spec.workspace and not self.spec.workspace.keep
+        return self._scratch.spares if is_removed and isinstance(self.sandbox, Bubblewrap) else None
 
     def _is_resumable(self) -> bool:
         try:

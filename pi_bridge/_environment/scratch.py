@@ -63,13 +63,17 @@ class Scratch:
             self.close()
 
     def new_folder(self) -> Path:
+        return self.make_folder(str(next(self._numbers)))
+
+    def make_folder(self, name: str = "") -> Path:
+        """Make its own folder if need be, and one of this name in it."""
         assert self._folder
-        folder = self._folder / str(next(self._numbers))
+        folder = self._folder / name
         try:
             if not self._lock or not self._folder.is_dir():
                 self._folder.mkdir(0o700, exist_ok=True)
                 self._lock = temp.ENVIRONMENTS.hold(self._folder)
-            folder.mkdir()
+            folder.mkdir(exist_ok=not name)
         except OSError as error:
             with suppress(OSError):  # without a descriptor, `remove` could not
                 self._folder.rmdir()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pi_bridge import Environment, Host, PiPool, Task, Workspace
+from pi_bridge import Environment, Host, PiPool, Task, Workspace, batch
 from pi_bridge._workspace import spares
 from tests.orchestration.helpers import tool_results
 from tests.sandbox.helpers import order
@@ -111,6 +111,15 @@ def test_each_task_gets_its_own_workspace_as_that_is_now(project, own_pool):
     for _ in range(2):
         with own_pool.environment(workspace=Workspace(dir=project)) as env:
             assert (env.exec("cat node_modules/linked/whole-path").output, env.left_out()) == ("data", [])
+
+
+def test_a_batchs_samples_hand_on_their_files_and_not_their_work(project, server, tmp_path):
+    answer = "node_modules/added/lib/answer"
+    prompt = order("bash", command=f"test -e {answer} || touch {answer} fresh")
+    row = {"prompt": prompt, "dir": str(project), "check": f"{IDENTIFY}; test -e fresh"}
+    done = batch.run([row], tmp_path / "out", server.provider, server.model, samples=2, concurrency=1)
+    assert [record.passed for record in done.results] == [True, True]
+    assert len({done.artefacts(record).check_output for record in done.results}) == 1
 
 
 def test_an_original_that_may_have_changed_unseen_is_copied_again(project, own_pool, monkeypatch):
