@@ -14,6 +14,7 @@ from pi_bridge._runtime.node import private_folder
 _FLAGS = (
     "--initial-old-space-size=128",  # loading Pi then needs no full collection
     "--max-semi-space-size=16",  # a small nursery saves a busy worker much memory
+    "--heap-growing-percent=60",  # or a large heap may grow fourfold between two collections
     # Ten times the usual, so that code which is only hot while Pi loads is not optimised.
     "--invocation-count-for-maglev=4000",
     "--invocation-count-for-turbofan=30000",
