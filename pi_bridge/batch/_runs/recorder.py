@@ -21,6 +21,7 @@ from pi_bridge.batch._trial.sample import Sample
 
 _WATCH_SECONDS = 0.25
 _STATUS_SECONDS = 1
+_COST_SECONDS_A_TRIAL = 0.001
 _WAITING, _OUTAGE = "waiting: ", "outage: "
 
 
@@ -40,6 +41,7 @@ class Recorder:
         self._one_at_a_time = trio.CapacityLimiter(1)
         self._awaiting_room = self._full_in_a_row = 0
         self._in_outage = False
+        self._costs_asked_at = 0.0
         self._unrecorded: dict[tuple[str, int], float] = {}
         """The cost of each trial in progress. The executor loses sight of it before it is recorded."""
 
@@ -133,7 +135,6 @@ class Recorder:
         written = 0.0
         while True:
             await trio.sleep(_WATCH_SECONDS)
-            self._ask_for_costs()
             self._count_running()
             self._progress.tally.status = status = self._status()
             in_outage = (status.waiting or "").startswith(_OUTAGE)
@@ -148,11 +149,17 @@ class Recorder:
                 await trio.to_thread.run_sync(write_status, self._writer.path, status)
 
     def _ask_for_costs(self) -> None:
+        """Each running trial is asked, so the more there are, the longer an answer has to last."""
+        now = time.monotonic()
+        if now - self._costs_asked_at < self._feeder.running * _COST_SECONDS_A_TRIAL:
+            return
+        self._costs_asked_at = now
         for key, usage in self._executor.usage_of_running().items():
             if key in self._unrecorded:
                 self._unrecorded[key] = max(self._unrecorded[key], usage.cost or 0.0)
 
     def _count_running(self) -> None:
+        self._ask_for_costs()
         tally = self._progress.tally
         tally.running, tally.running_cost = self._feeder.running, sum(self._unrecorded.values())
 
