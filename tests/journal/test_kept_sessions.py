@@ -65,26 +65,26 @@ def pool(endpoint, tmp_path):
 
 
 def test_conversation_files_checkpoints_and_cost_come_back(pool, endpoint):
-    with pool.session(key="ann", workspace=FILES) as session:
+    with pool.session(key="anouk", workspace=FILES) as session:
         session.run("$echo 1 >> a")
         session.checkpoint()
         session.run("$echo 2 >> a")
         before, id = session.messages, session.state["session_id"]
-    with PiSession(**endpoint, key="ann", workspace=FILES) as session:
+    with PiSession(**endpoint, key="anouk", workspace=FILES) as session:
         assert (session.messages, session.state["session_id"]) == (before, id)
         assert session.exec("cat a").output == "0\n1\n2\n" and "+1\n+2" in session.diff()
         assert session.continue_run().usage.total_tokens == 0
         session.rewind(session.checkpoints[0])
-    with pool.session(key="ann", workspace=FILES) as session:
+    with pool.session(key="anouk", workspace=FILES) as session:
         assert session.run("Hi").text == "$echo 1 >> a / Hi" and session.exec("cat a").output == "0\n1\n"
         assert session.state["usage"]["cost"] == pytest.approx(0.5)
     sessions = Journal(endpoint["journal"]).sessions
     [log] = sessions
-    assert (log.id, log.stop_reason, log.cost) == ("ann", "stop", pytest.approx(0.5))
-    assert any("'ann'" in each.key for each in paused_environments())
-    sessions.discard("ann")
-    assert not list(sessions) and not any("'ann'" in each.key for each in paused_environments())
-    with pool.session(key="ann") as session:
+    assert (log.id, log.stop_reason, log.cost) == ("anouk", "stop", pytest.approx(0.5))
+    assert any("'anouk'" in each.key for each in paused_environments())
+    sessions.discard("anouk")
+    assert not list(sessions) and not any("'anouk'" in each.key for each in paused_environments())
+    with pool.session(key="anouk") as session:
         assert session.messages == []
 
 
