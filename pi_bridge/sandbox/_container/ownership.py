@@ -22,17 +22,22 @@ KEPT_LABEL = "pi-bridge.kept"
 """Marks the container of an environment that is paused rather than removed."""
 
 _NAME = re.compile(r"pi-bridge-[0-9a-f]{16}")
-# Podman removes no container that another depends on, and a sidecar may go by itself, so this tries again.
-_END_ALL = """engine=$0 ours="--quiet --filter label=$1" name=$2; shift 2
-for try in 1 2 3 4; do
-    found=$("$engine" ps --all $ours --filter "name=^/?$name") || exit
-    if [ -z "$found" ] || "$engine" "$@" $found; then break; elif [ $try = 4 ]; then exit 1; fi
-done
-[ "$1" = rm ] || exit 0
-for kind in network volume; do
-    found=$("$engine" $kind ls $ours --filter "name=$name") || exit
-    [ -z "$found" ] || "$engine" $kind rm $found || exit
-done"""
+# Podman removes no container that another depends on, and any step may meet a sidecar that is removing
+# itself. So the whole is tried again. Podman 4 lists the volumes that match either of two filters.
+_END_ALL = """engine=$0 ours=--filter=label=$1 name=$2; shift 2
+end_all() {
+    found=$("$engine" ps --all --quiet $ours --filter "name=^/?$name") || return
+    [ -z "$found" ] || "$engine" "$@" $found || return
+    [ "$1" = rm ] || return 0
+    for kind in network volume; do
+        found=$("$engine" $kind ls --format={{.Name}} $ours) || return
+        for each in $found; do
+            case $each in "$name"*) "$engine" $kind rm "$each" || return ;; esac
+        done
+    done
+}
+for pause in 0 0 0 1 2 4; do sleep $pause; end_all "$@" && exit; done
+exit 1"""
 
 
 def new_name() -> str:
