@@ -63,7 +63,8 @@ def _needs_ids():
         lacks(f"this user cannot map a range of ids from /etc/subuid: {refusal}")
 
 
-def _settings():
+def _settings(networks='default_network = "unused"'):
+    """By default Podman's usual network has another name, so no test can join it and alter the firewall."""
     # crun refuses hybrid cgroups, and Podman's default limits may be more than root can grant in CI.
     limits = "" if os.getuid() else 'default_ulimits = ["nofile=20000:20000", "nproc=4096:4096"]'
     blocked = ("localhost", "*.com", "*.dev", "*.io", "*.org")
@@ -72,6 +73,7 @@ def _settings():
             f'[containers]\n{limits}\nnetns = "none"\n'
             '[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\n'
             f'events_logger = "none"\nexit_command_delay = 1\ntmp_dir = "{HOME}/run/libpod"\n'
+            f"[network]\n{networks}\n"
         ),
         "CONTAINERS_STORAGE_CONF": (
             f'[storage]\ndriver = "overlay"\ngraphroot = "{HOME}/store"\nrunroot = "{HOME}/run/store"\n'
@@ -194,6 +196,8 @@ class Lab:
             mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /dev/shm
             {f"mount -t tmpfs -o size={megabytes}m tmpfs docker" if megabytes else ""}
             ip link set lo up; ip address add {OUTSIDE[0]}/32 dev lo
+            # If Docker has to turn this on, it also drops what is forwarded, and so parts Podman's services.
+            echo 1 >/proc/sys/net/ipv4/ip_forward
             {shlex.join([sys.executable, "-I", registry.__file__])} registry &
             {needs("dockerd")} --config-file daemon.json --data-root {folder}/docker --pidfile pid \\
                 --host unix://{folder}/docker.sock --dns 127.0.0.1 --cgroup-parent /pi-bridge-tests \\
@@ -211,6 +215,15 @@ class Lab:
     def close(self):
         self._stack.close()
 
+    @contextlib.contextmanager
+    def firewall_rule(self, chain, *rule):
+        iptables = ["nsenter", f"--net=/proc/{self._holder.pid}/ns/net", needs("iptables")]
+        subprocess.run([*iptables, "--insert", chain, *rule], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run([*iptables, "--delete", chain, *rule], check=True)
+
     @functools.cached_property
     def docker(self):
         variables = {
@@ -224,10 +237,9 @@ class Lab:
     @functools.cached_property
     def podman(self):
         folder, inside = self.folder, f"/proc/{self._holder.pid}/ns"
-        settings = _settings()
+        settings = _settings(f'network_backend = "netavark"\nnetwork_config_dir = "{folder}/networks"')
         settings["CONTAINERS_CONF"] = (
             settings["CONTAINERS_CONF"].replace('netns = "none"', "").replace(f"{HOME}/run", "/run")
-            + f'[network]\nnetwork_backend = "netavark"\nnetwork_config_dir = "{folder}/networks"\n'
         )
         settings["CONTAINERS_STORAGE_CONF"] = (
             f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/podman"\nrunroot = "/run/store"\n'

@@ -1,5 +1,6 @@
 """Several services from a compose file, on both engines."""
 
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,8 @@ import pytest
 
 from pi_bridge import Container, Environment, SetupError, clean
 from pi_bridge.errors import ImageError
-from tests.engines import BUSYBOX, OUTSIDE
+from pi_bridge.sandbox._container import ownership
+from tests.engines import BUSYBOX, DEBIAN, OUTSIDE
 from tests.support import needs, wait_until
 
 REACH_OUTSIDE = "timeout 5 nc {} {} -e true".format(*OUTSIDE)
@@ -113,6 +115,42 @@ def test_a_service_that_fails_is_named_with_its_words(engine_name, service, caus
     with pytest.raises(ImageError, match=f"(?s){cause}"):
         Environment(sandbox=Container(BUSYBOX, compose=compose_file(tmp_path, text)))
     assert engine.leftovers() == []
+
+
+@pytest.mark.parametrize("rule", ["FORWARD --jump DROP", "INPUT --protocol udp --dport 53 --jump REJECT"])
+def test_a_firewall_that_parts_podmans_services_is_named(networked_podman, lab, tmp_path, rule):
+    if "FORWARD" in rule and not os.path.exists("/proc/sys/net/bridge"):
+        pytest.skip("this kernel does not filter what a bridge forwards")
+    text = f"services: {{side: {{image: {BUSYBOX}, command: httpd -f}}}}"
+    sandbox = Container(DEBIAN, compose=compose_file(tmp_path, text))
+    with Environment(sandbox=sandbox) as env:
+        assert env.exec(": </dev/tcp/side/80").exit_code == 0
+    with (
+        lab.firewall_rule(*rule.split()),
+        pytest.raises(ImageError, match="main cannot reach side.*firewall"),
+    ):
+        Environment(sandbox=sandbox)
+    assert networked_podman.leftovers() == []
+
+
+def test_services_that_are_meant_to_be_apart_or_have_ended_need_not_answer(networked_podman, tmp_path):
+    text = f"""
+        services:
+          apart: {{image: {BUSYBOX}, command: httpd -f, networks: [other]}}
+          brief: {{image: {BUSYBOX}, command: "true"}}
+          within: {{image: {BUSYBOX}, command: httpd -f, network_mode: "service:main"}}
+        networks: {{other: }}"""
+    with Environment(sandbox=Container(DEBIAN, compose=compose_file(tmp_path, text))) as env:
+        assert env.exec("getent hosts apart || getent hosts brief").exit_code == 2
+
+
+def test_closing_an_environment_spares_the_volumes_of_another(networked, tmp_path, caplog):
+    text = f"services: {{main: {{image: {BUSYBOX}, volumes: [data:/data]}}}}\nvolumes: {{data: }}"
+    other = f"{ownership.new_name()}_data"  # as one is before Compose has made its container
+    networked("volume", "create", f"--label={ownership.OWNER_LABEL}={ownership.owner()}", other)
+    Environment(sandbox=Container(compose=compose_file(tmp_path, text))).close()
+    assert (networked.leftovers(), caplog.messages) == ([other], [])
+    networked("volume", "rm", other)
 
 
 @pytest.mark.usefixtures("home", "temp")

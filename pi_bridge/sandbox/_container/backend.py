@@ -19,6 +19,7 @@ from pi_bridge.sandbox._container.compose.project import Project
 from pi_bridge.sandbox._container.engine import KEPT_OUTPUT, EngineError, find_engine, in_thread
 from pi_bridge.sandbox._container.lifetime import Lifetime
 from pi_bridge.sandbox._container.network import Network
+from pi_bridge.sandbox._container.reach import check_reach
 from pi_bridge.sandbox._container.record import ContainerRecord, Mode
 from pi_bridge.sandbox._container.services import Starter
 from pi_bridge.sandbox._container.shells import ROOT, ExecBackend, ServiceBackend
@@ -61,6 +62,8 @@ class ContainerBackend(ExecBackend):
         except (ExecError, ScriptError) as error:
             raise await in_thread(partial(self._why_unusable, error)) from None
         await self._network.serve()
+        if self.engine.is_podman and len(self._record.services) > 1:
+            await check_reach(self, self.engine, self._record.services, self._container.service)
 
     async def stop(self, *, keep: bool) -> None:
         for service in self._services.values():
