@@ -4,7 +4,7 @@ import logging
 import os
 import posixpath
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -95,6 +95,7 @@ class LiveEnvironment:
         self._mark: int | None = None
         self._kept: KeyedFolder | None = None
         self._folder: Path | None = None
+        self._until_removed = ExitStack()
         self._copy: WorkspaceCopy | None = None
         self._started: Backend | None = None
         self._tree: WorkTree | None = None
@@ -141,6 +142,7 @@ class LiveEnvironment:
                     with suppress(OSError, RecursionError, WorkspaceError):
                         await off_loop(self._remove)
             finally:
+                self._until_removed.close()
                 self._scratch.marks.give_back(mark)
                 self._scratch.release()
 
@@ -326,6 +328,7 @@ class LiveEnvironment:
             spawn=self.spawn,
             asyncio_loop=self._asyncio_loop,
             on_removal=partial(note_removal, folder),
+            until_removed=self._until_removed,
         )
         self.backend = self._started = self.sandbox._backend(context)
         await self.backend.start()
@@ -389,15 +392,16 @@ class LiveEnvironment:
             return True
 
     def _remove(self) -> None:
-        if self._copy:
-            if self._copy.ignored and self._spares:
-                with suppress(OSError):  # the next copy then gets its own from the source
-                    self._spares.keep(self._copy.ignored, self._copy.path)
-            self._copy.remove()
-        if self._kept:
-            self._kept.remove(stopped=True)
-        elif self._folder:
-            remove(self._folder)
+        with self._until_removed:
+            if self._copy:
+                if self._copy.ignored and self._spares:
+                    with suppress(OSError):  # the next copy then gets its own from the source
+                        self._spares.keep(self._copy.ignored, self._copy.path)
+                self._copy.remove()
+            if self._kept:
+                self._kept.remove(stopped=True)
+            elif self._folder:
+                remove(self._folder)
 
 
 async def _choose(sandbox: Sandbox) -> Sandbox:

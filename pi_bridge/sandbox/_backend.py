@@ -10,7 +10,7 @@ import math
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -88,6 +88,8 @@ class Context:
     """The program's own, if it uses the asyncio API."""
     on_removal: Callable[[Sequence[str], str], None]
     """Names the command, and its input, that removes what a paused environment keeps outside its folder."""
+    until_removed: ExitStack
+    """Closed once the environment's files have been removed."""
 
 
 @attrs.frozen(kw_only=True, repr=False)

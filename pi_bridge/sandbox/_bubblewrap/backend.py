@@ -4,9 +4,13 @@ The control shell is its first process. So that cannot be killed from inside, an
 kernel ends all the rest.
 """
 
+import io
+import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+from pi_bridge import _os
 from pi_bridge._threads import off_loop
 from pi_bridge.errors import ExecError, SetupError
 from pi_bridge.sandbox._backend import Context
@@ -37,6 +41,7 @@ class BubblewrapBackend(ConfiningBackend):
         self.temp = "/tmp/tmp" if context.fresh else "/tmp"
         self._command: list[str] = []
         self._passed: list[int] = []
+        self._mounts: io.FileIO | None = None
 
     async def start(self) -> None:
         program, mounts = await off_loop(self._prepare)
@@ -49,9 +54,19 @@ class BubblewrapBackend(ConfiningBackend):
                 await self.control()
             except ExecError as error:
                 raise SetupError(advice(str(error).removeprefix("bwrap did not run the command: "))) from None
-            if isinstance(network, tuple):
-                info.seek(0)
-                await self.open_gateway(network, first_process(info.read()))
+            info.seek(0)
+            pid = first_process(info.read())
+        # Unmounting an overlay flushes its whole disk. This puts that off until the copy has been removed.
+        with suppress(OSError):
+            self._mounts = _os.private(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY), "r")
+            self.context.until_removed.enter_context(self._mounts)
+        if isinstance(network, tuple):
+            await self.open_gateway(network, pid)
+
+    async def stop(self, *, keep: bool) -> None:
+        if keep and self._mounts:  # the next sandbox will mount the same layers
+            self._mounts.close()
+        await super().stop(keep=keep)
 
     async def note_baseline(self) -> None:
         await off_loop(self._installs.note_baseline)
