@@ -18,6 +18,8 @@ from typing import Any
 
 import attrs
 
+from pi_bridge._collector import collector_paused
+
 from ._tools import CustomTool
 
 _GENERATED = {".git", "node_modules", "__pycache__", ".venv", ".DS_Store"}
@@ -122,9 +124,13 @@ def _contents(root: Path) -> Iterator[tuple[str, str]]:
 def _source(code: CodeType) -> object:
     """The code without its comments and layout. Bytecode is the last resort: it varies with Python."""
     with suppress(OSError, SyntaxError):  # code from a REPL or from `exec` has no source
+        text = "".join(inspect.findsource(code)[0])
+        # On 3.11, it is a SystemError if a collection lets other code parse meanwhile.
+        with collector_paused():
+            tree = ast.parse(text)
         found = [
             ast.unparse(node)
-            for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
+            for node in ast.walk(tree)
             if isinstance(node, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef)
             and min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
             == code.co_firstlineno

@@ -3,6 +3,8 @@
 import functools
 import json
 import shutil
+import subprocess
+import sys
 
 import attrs
 import pytest
@@ -144,3 +146,14 @@ def test_a_plan_calls_no_model_and_writes_nothing(scripted, tmp_path):
     assert (plan.ids, plan.total, plan.done) == (["t0", "t1"], 6, 0)
     assert plan.first_task == {"id": "t0", "prompt": "Task 0", "repo": "https://***@127.0.0.1:1/a.git"}
     assert not server.requests and not (tmp_path / "out").exists()
+
+
+def test_a_check_is_recorded_while_other_code_parses():
+    program = """if True:
+        import ast, gc, json
+        from pi_bridge.types._recorded import function
+        calm = function(json.dumps)
+        gc.callbacks.append(lambda *_: ast.parse("1"))
+        gc.set_threshold(10)
+        assert function(json.dumps) == calm"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -6,24 +6,17 @@ the other for ever (python/cpython#106883). The profiler makes the call a hundre
 agents start threads all the time. Later Pythons collect only between bytecodes.
 """
 
-import gc
 import sys
-import threading
 from types import FrameType
 
+from pi_bridge._collector import collector_paused
+
 _original = sys._current_frames
-_one_at_a_time = threading.RLock()
 
 
 def _current_frames() -> dict[int, FrameType]:
-    with _one_at_a_time:
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return _original()
-        finally:
-            if collecting:
-                gc.enable()
+    with collector_paused():
+        return _original()
 
 
 def prevent_profiler_deadlock() -> None:
