@@ -44,10 +44,18 @@ def podman_variables():
     if os.getuid():
         _needs_ids()
     (HOME / "run").mkdir(0o700, parents=True, exist_ok=True)
-    variables = {"PI_BRIDGE_ENGINE": "podman"}
+    program = HOME / "podman"
+    variables = {"PI_BRIDGE_ENGINE": str(program)}
     if os.getuid():
         variables["XDG_RUNTIME_DIR"] = str(HOME / "run")
+    # A build does not heed `netns` in the settings.
+    script = f"""#!/bin/sh
+        [ "$1" != build ] || {{ shift; set -- build --network=none "$@"; }}
+        exec {needs("podman")} "$@"\n"""
     with FileLock(HOME / "lock"):
+        if not program.exists() or program.read_text() != script:
+            program.write_text(script)
+            program.chmod(0o755)
         for variable, text in _settings().items():
             path = HOME / variable.lower().replace("_conf", ".conf")
             if not path.exists() or path.read_text() != text:
@@ -64,7 +72,7 @@ def _needs_ids():
 
 
 def _settings(networks='default_network = "unused"'):
-    """By default Podman's usual network has another name, so no test can join it and alter the firewall."""
+    """By default Podman's usual network has another name, so that a test which joins it fails."""
     # crun refuses hybrid cgroups, and Podman's default limits may be more than root can grant in CI.
     limits = "" if os.getuid() else 'default_ulimits = ["nofile=20000:20000", "nproc=4096:4096"]'
     blocked = ("localhost", "*.com", "*.dev", "*.io", "*.org")
@@ -287,7 +295,9 @@ def lab():
 
 @pytest.fixture
 def podman(tmp_path_factory, monkeypatch):
-    with Engine("podman", podman_variables()).chosen(tmp_path_factory.mktemp("state"), monkeypatch) as engine:
+    variables = podman_variables()
+    shared = Engine(variables["PI_BRIDGE_ENGINE"], variables)
+    with shared.chosen(tmp_path_factory.mktemp("state"), monkeypatch) as engine:
         yield engine
 
 
