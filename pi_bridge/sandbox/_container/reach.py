@@ -4,18 +4,18 @@ Podman writes no firewall rules for a network without a way out. So a firewall t
 services, and an agent would fail a task that it could not have solved.
 """
 
-import json
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import trio
 
 from pi_bridge.errors import ImageError
 from pi_bridge.sandbox._backend import Backend, quote
-from pi_bridge.sandbox._container.engine import Engine, in_thread
+from pi_bridge.sandbox._container.arguments import usual_network
+from pi_bridge.sandbox._container.engine import Engine
 from pi_bridge.sandbox._container.record import ServiceRecord
+from pi_bridge.sandbox._container.services import inspect_services
 
 _ANSWER_SECONDS = 10
 # A closed port refuses at once if packets get through. Only a bash that was built with /dev/tcp can try.
@@ -32,7 +32,7 @@ Services = Mapping[str, ServiceRecord]
 
 async def check_reach(backend: Backend, engine: Engine, services: Services, own: str) -> None:
     """Raise `ImageError` if the service `own` gets no answer from one on a network that they share."""
-    neighbours = await in_thread(partial(_neighbours, engine, services, own))
+    neighbours = await _neighbours(engine, services, own)
     if not neighbours:
         return
     other, failure = neighbours[0], f"no answer in {_ANSWER_SECONDS} seconds"
@@ -40,20 +40,19 @@ async def check_reach(backend: Backend, engine: Engine, services: Services, own:
         said = await backend.run(_KNOCK.format(service=quote(other)))
         failure = os.fsdecode(said).partition("\n")[0]
     # It may have finished its job meanwhile.
-    if failure and other in await in_thread(partial(_neighbours, engine, services, own)):
+    if failure and other in await _neighbours(engine, services, own):
         raise ImageError(f"The service {own} cannot reach {other} ({failure}). {_ADVICE}")
 
 
-def _neighbours(engine: Engine, services: Services, own: str) -> list[str]:
-    printed = engine("container", "inspect", *(service.container for service in services.values()))
-    networks = {name: _networks(facts) for name, facts in zip(services, json.loads(printed), strict=True)}
-    of_own = networks.pop(own)
+async def _neighbours(engine: Engine, services: Services, own: str) -> list[str]:
+    networks = {name: _networks(facts) for name, facts in (await inspect_services(engine, services)).items()}
+    of_own = networks.pop(own) - {usual_network(engine)}
     return [name for name, joined in networks.items() if joined & of_own]
 
 
 def _networks(facts: dict[str, Any]) -> set[str]:
-    """The compose file's networks on which a container must answer under its own name."""
+    """The networks on which a container must answer under its own name."""
     may_have_firewall = "CAP_NET_ADMIN" in (facts.get("EffectiveCaps") or ())
     if not facts["State"]["Running"] or facts["HostConfig"]["NetworkMode"] != "bridge" or may_have_firewall:
         return set()
-    return set(facts["NetworkSettings"].get("Networks") or ()) - {"podman"}
+    return set(facts["NetworkSettings"].get("Networks") or ())

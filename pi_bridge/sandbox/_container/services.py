@@ -40,7 +40,7 @@ class Starter:
 
         A service that had finished its job before a pause does not do it again.
         """
-        facts = await self._inspect()
+        facts = await inspect_services(self._engine, self._services)
         self._states = {name: _DONE for name in self._services if _has_finished(facts[name]["State"])}
         pause = _FIRST_PAUSE_SECONDS
         with trio.move_on_after(MOST_SECONDS):
@@ -56,7 +56,7 @@ class Starter:
                 else:
                     await trio.sleep(pause)
                     pause = min(1.5 * pause, _LAST_PAUSE_SECONDS)
-                facts = await self._inspect()
+                facts = await inspect_services(self._engine, self._services)
                 for name in self._states:
                     self._states[name] = await self._state(name, facts[name])
         raise EngineError(f"These services were not ready in {MOST_SECONDS} seconds: {', '.join(waiting)}.")
@@ -66,11 +66,6 @@ class Starter:
         return name not in self._states and all(
             self._states.get(other) in _ENOUGH[how] for other, how in after
         )
-
-    async def _inspect(self) -> dict[str, Any]:
-        containers = [service.container for service in self._services.values()]
-        printed = await in_thread(partial(self._engine, "container", "inspect", *containers))
-        return dict(zip(self._services, json.loads(printed), strict=True))
 
     async def _state(self, name: str, facts: dict[str, Any]) -> str:
         state, check = facts["State"], facts["Config"].get("Healthcheck") or {}
@@ -109,6 +104,13 @@ class Starter:
         await in_thread(partial(self._engine, "logs", "--tail=40", container, progress=log.append))
         printed = "\n".join(log)[-KEPT_OUTPUT:] or "nothing"
         return EngineError(f"The service {name} {what}\nIt printed: {printed}")
+
+
+async def inspect_services(engine: Engine, services: Mapping[str, ServiceRecord]) -> dict[str, Any]:
+    """What the engine says of each service's container."""
+    containers = [service.container for service in services.values()]
+    printed = await in_thread(partial(engine, "container", "inspect", *containers))
+    return dict(zip(services, json.loads(printed), strict=True))
 
 
 def _has_finished(state: dict[str, Any]) -> bool:
